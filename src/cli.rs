@@ -1,0 +1,5 @@
+//! From argv to a command.
+
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

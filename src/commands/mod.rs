@@ -1,0 +1,10 @@
+//! One module for each of vramguard's commands. Each returns the exit status.
+
+pub mod check;
+pub mod init;
+pub mod launch;
+pub mod man;
+pub mod shims;
+pub mod status;
+pub mod systemd;
+pub mod watch;

@@ -1,0 +1,145 @@
+//! The memory of llama.cpp and the engines built on it.
+
+use std::rc::Rc;
+
+use regex_lite::Regex;
+
+use super::{GpuUse, Usage, Workload};
+use crate::machine::Gpu;
+use crate::model::Model;
+use crate::request::{CacheType, CacheTypes, Settings};
+
+/// The newest build whose behaviour is known. Anything above gets the more cautious formula.
+pub const NEWEST_KNOWN_BUILD: u32 = 9222;
+
+/// What the ladder cannot change about a load.
+#[derive(Clone)]
+pub struct Load {
+    /// The llama.cpp build that the engine behaves like.
+    pub build: u32,
+    pub model: Rc<Model>,
+    pub gpus: Vec<Gpu>,
+    pub spread: Spread,
+    /// In order of precedence. `Settings::cpu_experts` comes after them.
+    pub overrides: Vec<Override>,
+    /// All slots share one cache of `Settings::context` cells. Otherwise it is divided among them.
+    pub unified: bool,
+    /// Sliding-window layers get a full-size cache.
+    pub full_windows: bool,
+    /// Cells beyond the context, and beyond a window, before rounding up.
+    pub extra_cells: u64,
+    pub extra_window_cells: u64,
+    /// Whole contexts made over the one set of weights.
+    pub contexts: u32,
+    /// Large batches run on the first GPU even where the weights are in RAM.
+    pub op_offload: bool,
+    /// Weights in RAM are neither locked nor copied.
+    pub mapped: bool,
+    pub embeddings: bool,
+    pub prompt_cache: u64,
+    /// Checkpoints kept for each slot of a sliding-window or recurrent model.
+    pub checkpoints: u32,
+    pub projector: Option<Rc<Model>>,
+    pub adapters: Vec<Rc<Model>>,
+    pub draft: Option<Box<Draft>>,
+    /// Tokens drafted at a time by the model's own prediction layers.
+    pub self_draft_tokens: Option<u32>,
+    /// Further bytes on the first GPU, such as an image or speech model.
+    pub extra_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spread {
+    Layers,
+    /// Everything goes to this GPU.
+    Single(usize),
+    /// Each matrix is divided by rows.
+    Rows {
+        main: usize,
+    },
+    /// Weights and cache are both divided.
+    Tensors,
+}
+
+#[derive(Clone, Debug)]
+pub struct Override {
+    pub tensors: Tensors,
+    /// An index into `Load::gpus`, or `None` for RAM.
+    pub gpu: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Tensors {
+    Matching(Regex),
+    /// The experts, or the dense feed-forward weights, of this many leading blocks.
+    Experts(u32),
+    FeedForward(u32),
+}
+
+/// A second, smaller model. It follows the main model's slots, batch, split and flash attention.
+#[derive(Clone)]
+pub struct Draft {
+    pub load: Load,
+    pub gpu_layers: u32,
+    /// For each of its GPUs, the index in the main load's.
+    pub gpu_indices: Vec<usize>,
+    /// `None` follows the main model.
+    pub cache: Option<CacheTypes>,
+    pub context: Option<u64>,
+}
+
+impl Load {
+    /// A plain load: one unified cache, mapped weights, no side models.
+    pub fn new(build: u32, model: Rc<Model>, gpus: Vec<Gpu>) -> Self {
+        Self {
+            build,
+            model,
+            gpus,
+            spread: Spread::Layers,
+            overrides: Vec::new(),
+            unified: true,
+            full_windows: false,
+            extra_cells: 0,
+            extra_window_cells: 0,
+            contexts: 1,
+            op_offload: true,
+            mapped: true,
+            embeddings: false,
+            prompt_cache: 0,
+            checkpoints: 0,
+            projector: None,
+            adapters: Vec::new(),
+            draft: None,
+            self_draft_tokens: None,
+            extra_bytes: 0,
+        }
+    }
+
+    /// Whether this build can run flash attention for this model on these GPUs.
+    pub fn supports_flash(&self) -> bool {
+        true
+    }
+
+    /// The quantised cache types that work with flash attention here, largest first.
+    pub fn smaller_caches(&self) -> Vec<CacheType> {
+        vec![CacheType::Q8_0, CacheType::Q4_0]
+    }
+
+    /// Why the estimate is rough, if it is.
+    pub fn rough(&self) -> Option<String> {
+        None
+    }
+
+    /// Does the work that no setting changes, such as matching overrides to tensors.
+    pub fn prepare(self) -> Prepared {
+        Prepared(self)
+    }
+}
+
+pub struct Prepared(Load);
+
+impl Workload for Prepared {
+    fn usage(&self, _: &Settings) -> Usage {
+        Usage { gpus: vec![GpuUse::default(); self.0.gpus.len()], ..Usage::default() }
+    }
+}

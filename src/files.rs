@@ -1,0 +1,45 @@
+//! Reading files that strangers made, and writing ours.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nix::fcntl::OFlag;
+
+use crate::size::Size;
+
+/// Opens a regular file. A FIFO or a device is refused without waiting for it.
+pub fn open(path: &Path) -> Result<File> {
+    let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    let opened = File::options().read(true).custom_flags(flags.bits()).open(path);
+    let file = opened.with_context(|| path.display().to_string())?;
+    ensure!(file.metadata()?.is_file(), "{}: not a regular file", path.display());
+    Ok(file)
+}
+
+/// Reads a text file of at most `limit` bytes, as UTF-8 unless a byte-order mark says UTF-16.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    open(path)?.take(limit + 1).read_to_end(&mut bytes).with_context(|| path.display().to_string())?;
+    ensure!(bytes.len() as u64 <= limit, "{}: larger than the limit of {}", path.display(), Size(limit));
+    Ok(decode(&bytes))
+}
+
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+/// Replaces a file in one step, so that a reader never sees half of it. Only its owner can read it.
+pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
+    let write = || {
+        let folder = path.parent().context("no parent folder")?;
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(content)?;
+        file.persist(path)?;
+        anyhow::Ok(())
+    };
+    write().with_context(|| path.display().to_string())
+}

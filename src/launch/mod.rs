@@ -1,0 +1,3 @@
+//! Finds the real tool, and runs it.
+
+pub mod find;

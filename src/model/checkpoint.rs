@@ -1,0 +1,1 @@
+//! A Hugging Face checkpoint: `config.json` and safetensors headers.

@@ -1,0 +1,11 @@
+//! Remarks that go with a verdict.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// Something may go wrong. Shown even when the command fits.
+    Warning(String),
+    /// What the user could do to lose less. Shown with a change or a refusal.
+    Hint(String),
+    /// Explains the plan. Shown with a change or a refusal, in `check` and under `--verbose`.
+    Info(String),
+}

@@ -1,0 +1,63 @@
+//! How much room the user wants, and what they will give up for it.
+
+use crate::request::CacheType;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub margin: Margin,
+    /// Bytes left alone on each GPU.
+    pub reserve: u64,
+    /// The share of a GPU's total memory, 0 to 1, that a plan stays below so as to raise no alarm.
+    pub ceiling: Option<f64>,
+    pub keep: Vec<Keep>,
+    /// For each slot.
+    pub min_context: u64,
+    /// The smallest cache type allowed. Any 8-bit type passes for `q8_0`.
+    pub min_cache: CacheType,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            margin: Margin::Factor(1.15),
+            reserve: 0,
+            ceiling: None,
+            keep: Vec::new(),
+            min_context: 8192,
+            min_cache: CacheType::Q8_0,
+        }
+    }
+}
+
+impl Policy {
+    pub fn keeps(&self, setting: Keep) -> bool {
+        self.keep.contains(&setting) || self.keep.contains(&Keep::All)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Margin {
+    /// A GPU needs at least file size × this + KV cache.
+    Factor(f64),
+    /// Only the itemised estimate counts.
+    Exact,
+}
+
+/// The names that `--keep` takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Keep {
+    Split,
+    Flash,
+    Ctx,
+    Slots,
+    Kv,
+    Experts,
+    Batch,
+    Projector,
+    Graphs,
+    Layers,
+    Share,
+    /// How many models Ollama keeps loaded
+    Models,
+    All,
+}

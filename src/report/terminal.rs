@@ -1,0 +1,55 @@
+//! Writing to the terminal. A closed stream is no error, and nobody else's text can carry escape codes.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+
+pub const BOLD: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Makes control characters, and those that reverse the direction of text, visible.
+pub fn plain(text: impl Display) -> String {
+    let mut shown = String::new();
+    for c in text.to_string().chars() {
+        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => shown.extend(c.escape_default()),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// One line on stderr, under our name, since it lands in the tool's log.
+pub fn say(text: impl Display) {
+    let _ = anstream::stderr().write_all(format!("{BOLD}vramguard:{BOLD:#} {}\n", plain(text)).as_bytes());
+}
+
+/// Writes to stdout, with styles only where it is a terminal that wants them. Foreign text must be `plain` already.
+pub fn print(text: impl Display) {
+    let _ = anstream::stdout().write_all(text.to_string().as_bytes());
+}
+
+/// `used` of `total` as a bar `width` cells wide, coloured by how full it is.
+pub fn bar(used: u64, total: u64, width: usize) -> String {
+    let share = used as f64 / total.max(1) as f64;
+    let filled = ((share * width as f64).round() as usize).min(width);
+    let style = match share {
+        ..0.9 => GOOD,
+        ..=1.0 => WARN,
+        _ => BAD,
+    };
+    format!("[{style}{}{style:#}{}]", "█".repeat(filled), "░".repeat(width - filled))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_and_line_breaks_become_text() {
+        assert_eq!(plain("é\x1b[2J\n\u{9b}\u{202e}"), r"é\u{1b}[2J\n\u{9b}\u{202e}");
+    }
+}

@@ -1,0 +1,195 @@
+//! What a command asks for, in terms that every tool shares. No flag name gets past this point.
+
+use crate::estimate::Workload;
+use crate::machine::{Gpu, Ram};
+
+/// The longest context, and the most slots or tokens in a batch, that an adapter accepts.
+/// With these and the model readers' limits, the estimate cannot overflow.
+pub const MAX_CONTEXT: u64 = 1 << 28;
+pub const MAX_SLOTS: u32 = 1 << 16;
+pub const MAX_BATCH: u32 = 1 << 24;
+
+pub struct Request {
+    /// What the command does as typed, with the tool's defaults filled in.
+    pub asked: Settings,
+    pub levers: Levers,
+    /// The GPUs that the tool would use, in its order. Empty: it runs on the CPU.
+    pub gpus: Vec<Gpu>,
+    /// `None` skips the RAM check.
+    pub ram: Option<Ram>,
+    pub workload: Box<dyn Workload>,
+    /// The model's offloadable layers, the output layer included: "all" for `Settings::gpu_layers`.
+    pub layers: u32,
+    /// Why the estimate cannot be trusted to the megabyte, if so.
+    pub rough: Option<String>,
+}
+
+/// Everything that the ladder may change. A tool leaves what it lacks at the default.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The value of the tool's own context setting, in tokens.
+    pub context: u64,
+    /// Sequences served at once.
+    pub slots: u32,
+    pub cache: CacheTypes,
+    pub flash: Flash,
+    /// Tokens computed in one step.
+    pub batch: u32,
+    /// At most `Request::layers`.
+    pub gpu_layers: u32,
+    /// Each GPU's share of the layers; `None` leaves it to the tool. The ladder writes whole layer counts.
+    pub split: Option<Vec<f32>>,
+    /// The experts of this many leading blocks stay in RAM.
+    pub cpu_experts: u32,
+    pub cache_on_gpu: bool,
+    pub projector_on_gpu: bool,
+    /// Whether CUDA graphs are captured.
+    pub graphs: bool,
+    /// Whole GiB of each GPU's weights kept in RAM, for a tool that offloads by size and not by layer.
+    pub offloaded_gib: u32,
+    /// The percentage of each GPU's total memory that the tool takes whatever it needs.
+    pub share: Option<f64>,
+    /// Models that may stay loaded together.
+    pub loaded_models: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            context: 4096,
+            slots: 1,
+            cache: CacheTypes::both(CacheType::F16),
+            flash: Flash::Auto,
+            batch: 512,
+            gpu_layers: 0,
+            split: None,
+            cpu_experts: 0,
+            cache_on_gpu: true,
+            projector_on_gpu: true,
+            graphs: true,
+            offloaded_gib: 0,
+            share: None,
+            loaded_models: 1,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flash {
+    Off,
+    /// The engine turns it on where every layer's device can run it.
+    Auto,
+    On,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheTypes {
+    pub key: CacheType,
+    pub value: CacheType,
+}
+
+impl CacheTypes {
+    pub fn both(kind: CacheType) -> Self {
+        Self { key: kind, value: kind }
+    }
+}
+
+/// How the KV cache stores an element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheType {
+    pub name: &'static str,
+    /// Bytes that 32 elements take: the block of every quantised type.
+    pub bytes_per_32: u64,
+}
+
+impl CacheType {
+    pub const F32: Self = Self::new("f32", 128);
+    pub const F16: Self = Self::new("f16", 64);
+    pub const BF16: Self = Self::new("bf16", 64);
+    pub const Q8_0: Self = Self::new("q8_0", 34);
+    pub const FP8: Self = Self::new("fp8", 32);
+    pub const Q4_0: Self = Self::new("q4_0", 18);
+    const GGML: [Self; 9] = [
+        Self::F32,
+        Self::F16,
+        Self::BF16,
+        Self::Q8_0,
+        Self::new("q5_1", 24),
+        Self::new("q5_0", 22),
+        Self::new("q4_1", 20),
+        Self::new("iq4_nl", 18),
+        Self::Q4_0,
+    ];
+
+    const fn new(name: &'static str, bytes_per_32: u64) -> Self {
+        Self { name, bytes_per_32 }
+    }
+
+    /// One of the types that llama.cpp and its descendants offer.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::GGML.into_iter().find(|kind| kind.name == name)
+    }
+
+    pub fn is_quantised(self) -> bool {
+        self.bytes_per_32 < Self::F16.bytes_per_32
+    }
+}
+
+/// The changes that this tool, model and GPU allow. The default allows none.
+#[derive(Clone, Debug, Default)]
+pub struct Levers {
+    pub split: bool,
+    /// Flash attention can be turned on. False when the user turned it off.
+    pub flash: bool,
+    pub context: Option<ContextLever>,
+    pub slots: Option<Origin>,
+    /// The smaller cache types that work here, largest first.
+    pub caches: Vec<CacheType>,
+    /// Whether those types need flash attention, which the ladder then turns on with them.
+    pub caches_need_flash: bool,
+    /// The most leading blocks whose experts can move to RAM; 0 for a dense model.
+    pub experts: u32,
+    pub batch: Option<BatchLever>,
+    pub projector: bool,
+    pub graphs: bool,
+    pub layers: bool,
+    /// The KV cache can move to RAM.
+    pub cache_to_ram: bool,
+    /// The most that `Settings::offloaded_gib` can be.
+    pub offload_gib: u32,
+    pub share: bool,
+    pub loaded_models: Option<Origin>,
+    pub fitter: Option<Fitter>,
+}
+
+/// A tool's default is not a wish, so the ladder gives it up sooner than a typed value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Typed,
+    Default,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ContextLever {
+    pub origin: Origin,
+    /// Each slot gets only `context / slots` tokens.
+    pub divided: bool,
+    /// A shortened context is a multiple of this, for each slot.
+    pub step: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BatchLever {
+    pub default: u32,
+    /// The ladder halves the batch as far as this.
+    pub least: u32,
+}
+
+/// The tool's own fitter, where the command leaves it active.
+#[derive(Clone, Debug)]
+pub struct Fitter {
+    /// The bytes that it leaves free on each GPU.
+    pub margins: Vec<u64>,
+    /// It would move layers or experts. Otherwise it only shortens the context.
+    pub places_layers: bool,
+}

@@ -1,0 +1,1 @@
+//! The grammar of Python's argparse, which KoboldCpp and vLLM share.

@@ -1,0 +1,84 @@
+//! One adapter for each tool: its command line in, a request out; a plan in, its command line out.
+
+pub mod argparse;
+mod host;
+pub mod kobold;
+pub mod llama;
+pub mod lm_studio;
+pub mod ollama;
+pub mod probe;
+pub mod vllm;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+pub use host::Host;
+
+use crate::command::CommandLine;
+use crate::note::Note;
+use crate::plan::{Knob, Plan};
+use crate::request::Request;
+
+pub static TOOLS: [&Tool; 5] = [&llama::TOOL, &ollama::TOOL, &kobold::TOOL, &vllm::TOOL, &lm_studio::TOOL];
+
+pub struct Tool {
+    /// The usual command. It also names the tool in `--tool`, the config, aliases and shims.
+    pub name: &'static str,
+    pub recognises: fn(&CommandLine) -> bool,
+    /// `None`: the command loads no model, and `Host::machine` was not called. An error: it cannot be judged.
+    pub read: fn(&CommandLine, &Host) -> Result<Option<Job>>,
+    /// How the command behaves as a process. Known from its words alone, so also when it cannot be judged.
+    pub habits: fn(&CommandLine) -> Habits,
+    /// Flags whose values are never printed or stored.
+    pub secret_flags: &'static [&'static str],
+}
+
+impl Tool {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        TOOLS.into_iter().find(|tool| tool.name == name)
+    }
+
+    pub fn of(command: &CommandLine) -> Option<&'static Self> {
+        TOOLS.into_iter().find(|tool| (tool.recognises)(command))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    /// It starts workers that can outlive it.
+    pub has_workers: bool,
+    /// It only asks another process to load the model: there is nothing to supervise or restart.
+    pub is_client: bool,
+    /// It loads models on demand and outlives a failed load, so its plan is no claim on VRAM.
+    pub loads_later: bool,
+    /// Text on stderr that means it ran out of VRAM.
+    pub out_of_memory: &'static [&'static str],
+}
+
+/// A command that loads a model, understood.
+pub struct Job {
+    pub request: Request,
+    pub writer: Box<dyn Writer>,
+    /// The model as the user named it: a path, a repository or a store's name.
+    pub model: String,
+    /// The first GGUF file, if it is on disk, for hints about smaller quants beside it.
+    pub file: Option<PathBuf>,
+    pub notes: Vec<Note>,
+    /// A URL that answers 200 once the model is loaded.
+    pub ready_url: Option<String>,
+    /// The plan is only advice: its changes are made elsewhere, and the command always runs as typed.
+    pub advisory: bool,
+}
+
+pub trait Writer {
+    /// Called only for a plan with changes.
+    fn write(&self, plan: &Plan) -> Rewrite;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rewrite {
+    pub command: CommandLine,
+    /// How each change is written, as in `-c 17408` or `OLLAMA_NUM_PARALLEL=1`.
+    pub spellings: Vec<(Knob, String)>,
+    pub notes: Vec<Note>,
+}

@@ -1,0 +1,23 @@
+//! The real binary, run as a user would, against fake tools and simulated GPUs. One crate, so it links once.
+
+mod alerts;
+mod check;
+mod config;
+mod estimate;
+mod hub;
+mod kobold;
+mod launch;
+mod llama;
+mod lm_studio;
+mod machine;
+mod ollama;
+mod properties;
+mod recovery;
+mod sharing;
+mod shells;
+mod status;
+mod supervision;
+mod support;
+mod systemd;
+mod vllm;
+mod watch;

@@ -1,0 +1,8 @@
+#![allow(dead_code)]
+
+pub mod fake_tool;
+pub mod gguf;
+mod sandbox;
+pub mod server;
+
+pub use sandbox::{Run, Sandbox, compile_c};
