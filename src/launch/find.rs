@@ -1,11 +1,87 @@
 //! Finds the real tool behind any shims.
 
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{AccessFlags, access};
+
+use super::Failure;
 use crate::command::CommandLine;
 use crate::env::Env;
+use crate::files;
+
+/// A script with this near its start is one of our shims.
+pub const SHIM_MARKER: &str = "# vramguard shim";
+const SCRIPT_HEAD: u64 = 256;
+/// What `execvp` searches when `PATH` is unset.
+const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
 /// `configured` is the config's path for this tool, which stands in for a bare name.
-pub fn executable(command: &CommandLine, _configured: Option<&Path>, _env: &Env) -> Option<PathBuf> {
-    which::which(&command.program).ok()
+pub fn executable(command: &CommandLine, configured: Option<&Path>, env: &Env) -> Option<PathBuf> {
+    locate(command, configured, env).ok()
+}
+
+/// The same, with the reason where there is none.
+pub fn locate(command: &CommandLine, configured: Option<&Path>, env: &Env) -> Result<PathBuf, Failure> {
+    let typed = Path::new(&command.program);
+    let is_real = |path: &&Path| is_guard(command) || !is_shim(path);
+    let typed_path = command.program.as_bytes().contains(&b'/').then_some(typed);
+    if let Some(path) = [typed_path, configured].into_iter().flatten().find(is_real) {
+        return runnable(path);
+    }
+    let name = typed.file_name().unwrap_or_default();
+    let (mut shim, mut unusable) = (None, None);
+    for candidate in on_path(name, env) {
+        match runnable(&candidate) {
+            Ok(path) if is_real(&path.as_path()) => return Ok(path),
+            Ok(path) => shim = shim.or(Some(path)),
+            Err(failure) => unusable = unusable.or(Some(failure)),
+        }
+    }
+    let only = shim.map(|path| format!(", which has only the shim {}", path.display())).unwrap_or_default();
+    let message = format!("{}: not found on PATH{only}", name.display());
+    Err(unusable.unwrap_or(Failure { status: Failure::NOT_FOUND, message }))
+}
+
+/// The files called `name` in the folders of `PATH`, in order, shims included.
+pub fn on_path<'a>(name: &'a OsStr, env: &'a Env) -> impl Iterator<Item = PathBuf> + 'a {
+    // An empty entry means the working directory.
+    let in_folder = move |folder: PathBuf| if folder == Path::new("") { ".".into() } else { folder }.join(name);
+    let folders = std::env::split_paths(env.get("PATH").unwrap_or(DEFAULT_PATH.as_ref()));
+    folders.map(in_folder).filter(|path| path.is_file())
+}
+
+/// Whether the command is vramguard itself, as when a profile and a script each put it in front.
+pub fn is_guard(command: &CommandLine) -> bool {
+    command.name() == env!("CARGO_PKG_NAME")
+}
+
+/// Whether running this file only leads back here: it is our own binary, or one of our scripts.
+pub fn is_shim(path: &Path) -> bool {
+    is_own_binary(path) || script_head(path).is_some_and(|head| head.contains(SHIM_MARKER))
+}
+
+fn is_own_binary(path: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    std::env::current_exe().ok().and_then(|own| identity(&own)).is_some_and(|own| Some(own) == identity(path))
+}
+
+/// The start of a script, after its `#!`.
+pub(super) fn script_head(path: &Path) -> Option<String> {
+    let mut head = Vec::new();
+    files::open(path).ok()?.take(SCRIPT_HEAD).read_to_end(&mut head).ok()?;
+    Some(files::decode(head.strip_prefix(b"#!")?))
+}
+
+fn runnable(path: &Path) -> Result<PathBuf, Failure> {
+    let (status, cause) = match path.try_exists() {
+        Ok(false) => (Failure::NOT_FOUND, "no such file"),
+        _ if path.is_dir() => (Failure::NOT_EXECUTABLE, "is a folder"),
+        _ if access(path, AccessFlags::X_OK).is_err() => (Failure::NOT_EXECUTABLE, "not executable"),
+        _ => return Ok(path.to_owned()),
+    };
+    Err(Failure { status, message: format!("{}: {cause}", path.display()) })
 }
