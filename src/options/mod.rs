@@ -1,13 +1,19 @@
 //! vramguard's own options. An option beats a variable, which beats the config file.
 
-use std::path::PathBuf;
+mod settings;
+mod values;
+
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use settings::{Assignment, SETTINGS, Setting, Shape};
+
+use crate::env::Env;
 use crate::plan::Policy;
 use crate::watch;
 
 /// The options in force for one tool and model.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Options {
     pub policy: Policy,
     pub vram: Option<Vec<u64>>,
@@ -27,6 +33,26 @@ pub struct Options {
     pub watch: watch::Config,
 }
 
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            vram: None,
+            ram: None,
+            tool: None,
+            path: None,
+            models: Vec::new(),
+            wait: Duration::ZERO,
+            force: false,
+            mode: Mode::Auto,
+            grace: Duration::from_secs(30),
+            quiet: false,
+            verbose: false,
+            watch: watch::Config::default(),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
     #[default]
@@ -38,12 +64,33 @@ pub enum Mode {
 /// The command line, the variables and the config file, read but not yet merged.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
-    pub options: Options,
+    /// The variables, then the options typed.
+    overrides: Vec<Assignment>,
+    /// What was wrong in the variables or the file, and so left out.
+    pub problems: Vec<String>,
 }
 
 impl Sources {
+    /// `config` is the file that `--config` names.
+    pub fn read(typed: Vec<Assignment>, _config: Option<&Path>, env: &Env) -> Self {
+        let mut sources = Self::default();
+        for setting in SETTINGS {
+            let variable = setting.variable();
+            let Some(value) = env.get(&variable).filter(|value| !value.is_empty()) else { continue };
+            match setting.assign(&value.to_string_lossy()) {
+                Ok(assignment) => sources.overrides.push(assignment),
+                Err(error) => sources.problems.push(format!("{variable}: {error:#}")),
+            }
+        }
+        sources.overrides.extend(typed);
+        sources
+    }
+
     /// Config sections for `tool` and `model` apply where they are given.
     pub fn resolve(&self, _tool: Option<&str>, _model: Option<&str>) -> Options {
-        self.options.clone()
+        let mut options = Options::default();
+        self.overrides.iter().for_each(|assignment| assignment.apply(&mut options));
+        options.policy.ceiling = options.watch.ceiling();
+        options
     }
 }

@@ -1,0 +1,131 @@
+//! vramguard's own command line, up to the tool's name.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, ValueHint, value_parser};
+
+use crate::commands::{status, watch};
+use crate::options::{Assignment, SETTINGS, Setting, Shape};
+use crate::report::Format;
+
+const USAGE: &str = "vramguard [OPTIONS] TOOL [ARGS]...\n       vramguard COMMAND ...";
+
+/// The options that only matter once a tool runs.
+const LAUNCH_ONLY: [&str; 5] = ["wait", "force", "mode", "grace", "watch"];
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Subcommand {
+    /// Show where the memory would go and give a verdict, without starting the tool
+    Check {
+        /// How to print the verdict
+        #[arg(long, value_enum, default_value_t, ignore_case = true)]
+        format: Format,
+        #[command(flatten)]
+        tool: ToolCommand,
+    },
+    /// Show each GPU's memory, who holds it, and what was changed for each running server
+    Status(status::Args),
+    /// Follow VRAM over time: a live view, CSV and alerts
+    Watch(watch::Args),
+    /// Print a systemd unit that runs the command under vramguard
+    Systemd {
+        #[command(flatten)]
+        tool: ToolCommand,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct ToolCommand {
+    /// The tool, as a name or a path, and its arguments
+    #[arg(value_name = "TOOL", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+pub fn grammar() -> Command {
+    let dry_run = Arg::new("dry-run").long("dry-run").action(ArgAction::SetTrue);
+    let root = Command::new("vramguard").arg(dry_run.help("Print the final command instead of running it"));
+    let root = <Subcommand as clap::Subcommand>::augment_subcommands(ToolCommand::augment_args(with_options(root)));
+    root.version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"))
+        .long_about(None)
+        .override_usage(USAGE)
+        .arg_required_else_help(true)
+        .subcommand_negates_reqs(true)
+        .mut_subcommand("check", |check| {
+            LAUNCH_ONLY.iter().fold(with_options(check), |check, name| check.mut_arg(name, |arg| arg.hide(true)))
+        })
+        .mut_subcommand("systemd", with_options)
+        .mut_subcommand("status", |status| status.arg(config()))
+        .mut_subcommand("watch", |watch| watch.arg(config()))
+}
+
+fn with_options(command: Command) -> Command {
+    command.args_override_self(true).args(SETTINGS.iter().map(option)).arg(config())
+}
+
+fn config() -> Arg {
+    Arg::new("config")
+        .long("config")
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf))
+        .value_hint(ValueHint::FilePath)
+        .help("The config file [default: ~/.config/vramguard/config.toml]")
+}
+
+fn option(setting: &'static Setting) -> Arg {
+    let long_help = format!("{}\n\n{}\n\n[env: {}]", setting.summary, setting.details, setting.variable());
+    let arg = Arg::new(setting.name).long(setting.name).value_parser(Checked(setting));
+    let arg = arg.help(setting.summary).long_help(long_help).hide_possible_values(true);
+    match setting.shape {
+        Shape::Switch => arg.num_args(0).default_missing_value("true").action(ArgAction::Set),
+        Shape::Value(name) => arg.value_name(name),
+        Shape::List(name) => arg.value_name(name).action(ArgAction::Append),
+    }
+}
+
+/// What was typed, on either side of a subcommand.
+pub fn assignments<'a>(levels: impl Iterator<Item = &'a ArgMatches> + Clone) -> Vec<Assignment> {
+    let assignment = |setting: &'static Setting| {
+        let given = levels.clone().filter_map(|level| level.try_get_many::<Typed>(setting.name).ok().flatten());
+        let values: Vec<&str> = given.flatten().map(|typed| typed.0.as_str()).collect();
+        let last = values.last()?;
+        let value = if matches!(setting.shape, Shape::List(_)) { &values.join(",") } else { *last };
+        setting.assign(value).ok()
+    };
+    SETTINGS.iter().filter_map(assignment).collect()
+}
+
+/// A type of its own, so that a subcommand's option of the same name is not taken for a setting.
+#[derive(Clone)]
+struct Typed(String);
+
+#[derive(Clone)]
+struct Checked(&'static Setting);
+
+impl TypedValueParser for Checked {
+    type Value = Typed;
+
+    fn parse_ref(&self, command: &Command, arg: Option<&Arg>, value: &OsStr) -> Result<Typed, clap::Error> {
+        let setting = self.0;
+        StringValueParser::new()
+            .try_map(move |text| setting.assign(&text).map(|_| Typed(text)))
+            .parse_ref(command, arg, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
+        let choices = (self.0.choices)();
+        (!choices.is_empty()).then(|| Box::new(choices.into_iter().map(PossibleValue::new)) as _)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_grammar_is_consistent() {
+        grammar().debug_assert();
+    }
+}

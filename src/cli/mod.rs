@@ -1,0 +1,121 @@
+//! From argv to a command.
+
+mod grammar;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgMatches, FromArgMatches};
+pub use grammar::grammar;
+use grammar::{Subcommand, assignments};
+
+use crate::command::CommandLine;
+use crate::commands::{check, launch, status, systemd, watch};
+use crate::env::Env;
+use crate::guard::Guard;
+use crate::options::Sources;
+use crate::report::terminal::say;
+use crate::tools::Tool;
+
+const WRONG_USAGE: u8 = 2;
+/// A launch leaves the low statuses to the tool.
+const GUARD_FAILED: u8 = 125;
+
+pub fn main() -> ExitCode {
+    let argv: Vec<OsString> = std::env::args_os().collect();
+    let env = Env::current();
+    if let Some(typed) = plain_launch(&argv) {
+        return launch(typed, || Sources::read(Vec::new(), None, &env), &env);
+    }
+    match grammar().try_get_matches_from(&argv) {
+        Ok(matches) => run(&matches, &argv, &env).unwrap_or_else(|error| {
+            say(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }),
+        Err(error) => {
+            let _ = error.print();
+            ExitCode::from(if error.use_stderr() { usage_status(&argv) } else { 0 })
+        }
+    }
+}
+
+/// A launch with no options of ours, as through a shim or an alias. It skips the cost of building the grammar.
+fn plain_launch(argv: &[OsString]) -> Option<CommandLine> {
+    let called = CommandLine::new(argv);
+    if is_tool(&called) {
+        // A shim may be called by its path, and the real tool is found by its name.
+        return Some(CommandLine { program: called.name().into(), ..called });
+    }
+    let first = called.args.first()?;
+    let is_ours = first.as_encoded_bytes().starts_with(b"-") || is_subcommand(first);
+    (!is_ours).then(|| CommandLine::new(called.args))
+}
+
+fn is_tool(command: &CommandLine) -> bool {
+    Tool::named(command.name()).or_else(|| Tool::of(command)).is_some()
+}
+
+fn is_subcommand(word: &OsString) -> bool {
+    word.to_str().is_some_and(|word| word == "help" || <Subcommand as clap::Subcommand>::has_subcommand(word))
+}
+
+/// The line did not parse, so whichever comes first, a subcommand or a tool, shows what it was meant to be.
+fn usage_status(argv: &[OsString]) -> u8 {
+    let telling = argv.iter().skip(1).find(|word| is_subcommand(word) || is_tool(&CommandLine::new([word])));
+    if argv.len() < 2 || telling.is_some_and(is_subcommand) { WRONG_USAGE } else { GUARD_FAILED }
+}
+
+fn launch(typed: CommandLine, sources: impl FnOnce() -> Sources, env: &Env) -> ExitCode {
+    if is_off(env) {
+        return launch::bypass(&typed, env);
+    }
+    launch::run(&Guard::new(typed, &forgiving(sources()), env))
+}
+
+fn is_off(env: &Env) -> bool {
+    env.text("VRAMGUARD")
+        .is_some_and(|value| ["off", "0", "false", "no"].iter().any(|off| value.eq_ignore_ascii_case(off)))
+}
+
+/// A mistake in a variable or the config must not keep a server from starting.
+fn forgiving(sources: Sources) -> Sources {
+    sources.problems.iter().for_each(|problem| say(format_args!("warning: {problem} (ignored)")));
+    sources
+}
+
+fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
+    let levels = || std::iter::successors(Some(matches), |level| level.subcommand().map(|(_, inner)| inner));
+    let config = levels().filter_map(|level| level.try_get_one::<PathBuf>("config").ok().flatten()).last();
+    let sources = || Sources::read(assignments(levels()), config.map(PathBuf::as_path), env);
+    let Some((name, _)) = matches.subcommand() else {
+        let typed = CommandLine::new(matches.get_many::<OsString>("command").unwrap_or_default());
+        return Ok(match matches.get_flag("dry-run") {
+            true => check::dry_run(&Guard::new(typed, &forgiving(sources()), env)),
+            false => launch(typed, sources, env),
+        });
+    };
+    let strictly = |run: &dyn Fn(&Sources) -> Result<ExitCode>| {
+        let sources = sources();
+        sources.problems.iter().for_each(say);
+        if sources.problems.is_empty() { run(&sources) } else { Ok(ExitCode::from(WRONG_USAGE)) }
+    };
+    match Subcommand::from_arg_matches(matches)? {
+        Subcommand::Check { format, tool } => {
+            strictly(&|sources| Ok(check::run(&Guard::new(CommandLine::new(&tool.command), sources, env), format)))
+        }
+        Subcommand::Systemd { tool } => strictly(&|sources| {
+            let own_args = own_args(&argv[1..argv.len() - tool.command.len()], name);
+            systemd::run(&Guard::new(CommandLine::new(&tool.command), sources, env), &own_args)
+        }),
+        Subcommand::Status(args) => status::run(&args, &forgiving(sources()).resolve(None, None), env),
+        Subcommand::Watch(args) => strictly(&|sources| watch::run(&args, &sources.resolve(None, None), env)),
+    }
+}
+
+/// The words before the tool, less the subcommand.
+fn own_args(words: &[OsString], subcommand: &str) -> Vec<OsString> {
+    let at = words.iter().position(|word| word == subcommand);
+    words.iter().enumerate().filter(|(index, _)| Some(*index) != at).map(|(_, word)| word.clone()).collect()
+}

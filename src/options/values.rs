@@ -1,0 +1,118 @@
+//! The kinds of value that options take. Letter case and surrounding space never matter.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueEnum;
+
+use crate::plan::{Keep, Margin};
+use crate::request::{CacheType, MAX_CONTEXT};
+use crate::size;
+use crate::tools::TOOLS;
+
+const MAX_MARGIN: f64 = 10.0;
+const MAX_GPUS: usize = 64;
+const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
+const CACHE_FLOORS: [CacheType; 3] = [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0];
+
+pub fn margin(text: &str) -> Result<Margin> {
+    if text.eq_ignore_ascii_case("exact") {
+        return Ok(Margin::Exact);
+    }
+    let factor = text.parse().ok().filter(|factor| (1.0..=MAX_MARGIN).contains(factor));
+    factor.map(Margin::Factor).with_context(|| format!("`{text}` is not `exact` or a factor from 1 to {MAX_MARGIN}"))
+}
+
+/// `8192` or `8k`.
+pub fn tokens(text: &str) -> Result<u64> {
+    let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
+    let count = digits.parse::<u32>().ok().map(|count| u64::from(count) * unit);
+    count
+        .filter(|count| (1..=MAX_CONTEXT).contains(count))
+        .with_context(|| format!("`{text}` is not a number of tokens from 1 to {MAX_CONTEXT}"))
+}
+
+/// `30`, `0.5`, `30s` or `2m`.
+pub fn seconds(text: &str) -> Result<Duration> {
+    let (number, unit) = text.strip_suffix(['m', 'M']).map_or((text.trim_end_matches(['s', 'S']), 1.0), |n| (n, 60.0));
+    let seconds = number.trim().parse::<f64>().ok().map(|number| number * unit);
+    let seconds = seconds.filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds));
+    seconds.map(Duration::from_secs_f64).with_context(|| format!("`{text}` is not a number of seconds, up to a week"))
+}
+
+pub fn switch(text: &str) -> Result<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "on" | "yes" | "1" => Ok(true),
+        "false" | "off" | "no" | "0" => Ok(false),
+        _ => Err(anyhow!("`{text}` is not true or false")),
+    }
+}
+
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub fn gpu_sizes(text: &str) -> Result<Vec<u64>> {
+    let sizes = text.split(',').map(size::parse).collect::<Result<Vec<_>>>()?;
+    ensure!(sizes.len() <= MAX_GPUS, "more than the limit of {MAX_GPUS} GPUs");
+    Ok(sizes)
+}
+
+/// `none` lets an option undo a variable or the config.
+pub fn keeps(text: &str) -> Result<Vec<Keep>> {
+    list(text).filter(|name| !name.eq_ignore_ascii_case("none")).map(variant).collect()
+}
+
+pub fn cache_floor(text: &str) -> Result<CacheType> {
+    let floor = CACHE_FLOORS.into_iter().find(|kind| kind.name.eq_ignore_ascii_case(text));
+    floor.ok_or_else(|| not_among(text, &cache_floor_names()))
+}
+
+pub fn cache_floor_names() -> Vec<String> {
+    CACHE_FLOORS.map(|kind| kind.name.to_owned()).into()
+}
+
+pub fn tool(text: &str) -> Result<String> {
+    let names = tool_names();
+    names.iter().find(|name| name.eq_ignore_ascii_case(text)).cloned().ok_or_else(|| not_among(text, &names))
+}
+
+pub fn tool_names() -> Vec<String> {
+    TOOLS.map(|tool| tool.name.to_owned()).into()
+}
+
+pub fn variant<T: ValueEnum>(text: &str) -> Result<T> {
+    T::from_str(text, true).map_err(|_| not_among(text, &variant_names::<T>()))
+}
+
+pub fn variant_names<T: ValueEnum>() -> Vec<String> {
+    T::value_variants().iter().filter_map(T::to_possible_value).map(|value| value.get_name().to_owned()).collect()
+}
+
+fn not_among(text: &str, names: &[String]) -> anyhow::Error {
+    anyhow!("`{text}` is not one of {}", names.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_write_them() {
+        assert_eq!(margin("Exact").unwrap(), Margin::Exact);
+        assert_eq!(tokens("16K").unwrap(), 16384);
+        assert_eq!([seconds("120"), seconds("120s"), seconds("2m")].map(Result::unwrap), [Duration::from_secs(120); 3]);
+        assert_eq!(keeps("CTX, kv,").unwrap(), [Keep::Ctx, Keep::Kv]);
+        assert_eq!(keeps("none").unwrap(), []);
+        assert_eq!(cache_floor("Q4_0").unwrap(), CacheType::Q4_0);
+    }
+
+    #[test]
+    fn numbers_out_of_range_are_refused() {
+        for text in ["", "-1", "nan", "inf", "1e99", "99999999999999999999"] {
+            assert!(margin(text).is_err() && tokens(text).is_err() && seconds(text).is_err(), "{text}");
+        }
+        assert!(margin("0.9").is_err() && margin("15").is_err() && tokens("0").is_err());
+        assert!(gpu_sizes(&["1G"; MAX_GPUS + 1].join(",")).is_err());
+    }
+}
