@@ -2,12 +2,28 @@
 
 use std::time::Duration;
 
+use ureq::config::ConfigBuilder;
+use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+use ureq::typestate::AgentScope;
+
+const TLS: TlsProvider = if cfg!(target_os = "macos") { TlsProvider::NativeTls } else { TlsProvider::Rustls };
+
 /// Each request gets `timeout` in all. An error status is an answer, not an error.
 pub fn agent(timeout: Duration) -> ureq::Agent {
-    ureq::Agent::config_builder().timeout_global(Some(timeout)).http_status_as_error(false).build().into()
+    config(timeout).build().into()
 }
 
 /// The same for a server on this machine, which no proxy can reach.
 pub fn direct_agent(timeout: Duration) -> ureq::Agent {
-    ureq::Agent::config_builder().timeout_global(Some(timeout)).http_status_as_error(false).proxy(None).build().into()
+    config(timeout).proxy(None).build().into()
+}
+
+fn config(timeout: Duration) -> ConfigBuilder<AgentScope> {
+    // The system's roots, so that a company's proxy or mirror works as it does for the tools.
+    let tls = TlsConfig::builder().provider(TLS).root_certs(RootCerts::PlatformVerifier).build();
+    ureq::Agent::config_builder()
+        .tls_config(tls)
+        .user_agent(concat!("vramguard/", env!("CARGO_PKG_VERSION")))
+        .timeout_global(Some(timeout))
+        .http_status_as_error(false)
 }

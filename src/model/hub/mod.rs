@@ -1,43 +1,60 @@
 //! Hugging Face repositories and model URLs: the local caches first, then the network.
 
+mod client;
+mod folders;
+mod llama;
+mod remote;
+mod repo;
+
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use client::{Client, Deadline};
+pub use llama::{CacheLayout, GgufFiles};
+pub use remote::Remote;
+pub use repo::Repo;
 
 use super::source::Source;
 use crate::env::Env;
+use crate::files;
+use crate::size::KIB;
 
-#[derive(Clone, Debug)]
+const ENDPOINT: &str = "https://huggingface.co";
+const TOKEN_LIMIT: u64 = 16 * KIB;
+
+#[derive(Clone)]
 pub struct Hub {
     pub offline: bool,
     /// Takes the place of the one in the environment.
     pub token: Option<String>,
-}
-
-/// Where a llama.cpp build keeps its downloads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CacheLayout {
-    Flat,
-    Snapshots,
-}
-
-pub struct GgufFiles {
-    pub model: Source,
-    pub projector: Option<Source>,
+    env: Env,
+    deadline: Arc<Deadline>,
 }
 
 impl Hub {
     /// All requests together get `patience`.
-    pub fn new(_env: &Env, _patience: Duration) -> Self {
-        Self { offline: false, token: None }
+    pub fn new(env: &Env, patience: Duration) -> Self {
+        let is_on = |value: &str| ["1", "on", "yes", "true"].iter().any(|on| value.eq_ignore_ascii_case(on));
+        let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].iter().any(|name| env.text(name).is_some_and(is_on));
+        Self { offline, token: None, env: env.clone(), deadline: Arc::new(Deadline::new(patience)) }
     }
 
-    /// The files that llama.cpp would load for `USER/REPO[:QUANT]`, or for one named file in it.
-    pub fn gguf(&self, repo: &str, _file: Option<&str>, _layout: CacheLayout) -> Result<GgufFiles> {
-        bail!("{repo}: not supported")
+    /// A repository as Hugging Face's own libraries find it. The default revision is `main`.
+    pub fn repo(&self, id: &str, revision: Option<&str>) -> Result<Repo> {
+        let repo = Repo::new(self.client(self.env.text("HF_ENDPOINT")), id, revision)?;
+        Ok(folders::hub_cache(&self.env).iter().fold(repo, Repo::also_in))
     }
 
     pub fn url(&self, url: &str) -> Result<Source> {
-        bail!("{url}: not supported")
+        Remote::parse(self.client(self.env.text("HF_ENDPOINT")), url).map(Source::Remote)
+    }
+
+    fn client(&self, endpoint: Option<&str>) -> Arc<Client> {
+        let endpoint = endpoint.unwrap_or(ENDPOINT).trim().trim_end_matches('/');
+        let stored = || files::read_text(&folders::token_file(&self.env)?, TOKEN_LIMIT).ok();
+        let in_env = || self.env.text("HF_TOKEN").or_else(|| self.env.text("HUGGING_FACE_HUB_TOKEN")).map(String::from);
+        let token = self.token.clone().or_else(in_env).or_else(stored);
+        Arc::new(Client::new(endpoint, token.as_deref(), self.offline, self.deadline.clone()))
     }
 }

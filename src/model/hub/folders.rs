@@ -1,0 +1,67 @@
+//! Where the tools keep their downloads.
+
+use std::path::PathBuf;
+
+use regex_lite::{Captures, Regex};
+
+use crate::env::Env;
+
+pub fn hub_cache(env: &Env) -> Option<PathBuf> {
+    let named = expanded(env, "HF_HUB_CACHE").or_else(|| expanded(env, "HUGGINGFACE_HUB_CACHE"));
+    named.or_else(|| Some(hub_home(env)?.join("hub")))
+}
+
+pub fn token_file(env: &Env) -> Option<PathBuf> {
+    expanded(env, "HF_TOKEN_PATH").or_else(|| Some(hub_home(env)?.join("token")))
+}
+
+pub fn llama_snapshots(env: &Env) -> Option<PathBuf> {
+    env.path("LLAMA_CACHE").or_else(|| hub_cache(env))
+}
+
+pub fn llama_flat(env: &Env) -> Option<PathBuf> {
+    let caches =
+        if cfg!(target_os = "macos") { env.home().map(|home| home.join("Library/Caches")) } else { env.cache_home() };
+    env.path("LLAMA_CACHE").or_else(|| Some(caches?.join("llama.cpp")))
+}
+
+fn hub_home(env: &Env) -> Option<PathBuf> {
+    expanded(env, "HF_HOME").or_else(|| Some(env.cache_home()?.join("huggingface")))
+}
+
+/// huggingface_hub expands `~` and `$NAME` itself, so unit files and Dockerfiles rely on it.
+fn expanded(env: &Env, name: &str) -> Option<PathBuf> {
+    let path = match env.text(name).filter(|text| text.contains('$')) {
+        Some(text) => {
+            let variable = Regex::new(r"\$(?:(\w+)|\{(\w+)\})").expect("a valid pattern");
+            let value = |found: &Captures| {
+                let name = found.get(1).or_else(|| found.get(2));
+                name.and_then(|name| env.text(name.as_str())).unwrap_or(&found[0]).to_owned()
+            };
+            PathBuf::from(variable.replace_all(text, value).as_ref())
+        }
+        None => env.path(name)?,
+    };
+    Some(path.strip_prefix("~").ok().and_then(|rest| Some(env.home()?.join(rest))).unwrap_or(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_variable_beats_those_before_it() {
+        let mut variables = Vec::new();
+        for (name, value, cache) in [
+            ("HOME", "/h", "/h/.cache/huggingface/hub"),
+            ("XDG_CACHE_HOME", "/x", "/x/huggingface/hub"),
+            ("HF_HOME", "~/hf", "/h/hf/hub"),
+            ("HUGGINGFACE_HUB_CACHE", "${HOME}/$UNSET", "/h/$UNSET"),
+            ("HF_HUB_CACHE", "$XDG_CACHE_HOME/é", "/x/é"),
+            ("LLAMA_CACHE", "/l", "/l"),
+        ] {
+            variables.push((name, value));
+            assert_eq!(llama_snapshots(&variables.iter().copied().collect()), Some(cache.into()));
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The files that llama.cpp picks for `-hf USER/REPO[:QUANT]`.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::{Hub, Repo, folders};
+use crate::files;
+use crate::model::source::Source;
+use crate::size::MIB;
+
+/// What llama.cpp looks for, in turn, when no quant is named.
+const DEFAULT_QUANTS: [&str; 2] = ["Q4_K_M", "Q8_0"];
+/// Marks of a GGUF file that only accompanies a model.
+const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
+const MANIFEST_LIMIT: u64 = MIB;
+
+/// Where a llama.cpp build keeps its downloads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CacheLayout {
+    /// `USER_REPO_FILE` beside a manifest for each quant.
+    Flat,
+    /// Hugging Face's own.
+    Snapshots,
+}
+
+pub struct GgufFiles {
+    pub model: Source,
+    pub projector: Option<Source>,
+}
+
+/// Paths in the repository.
+struct Choice {
+    model: String,
+    projector: Option<String>,
+}
+
+impl Hub {
+    /// The files that llama.cpp would load for `USER/REPO[:QUANT]`, or for one named file in it.
+    pub fn gguf(&self, named: &str, file: Option<&str>, layout: CacheLayout) -> Result<GgufFiles> {
+        let (id, quant) = named.split_once(':').map_or((named, None), |(id, quant)| (id, Some(quant)));
+        let quant = quant.filter(|quant| !quant.is_empty() && *quant != "latest");
+        let endpoint = self.env.text("MODEL_ENDPOINT").or_else(|| self.env.text("HF_ENDPOINT"));
+        let repo = Repo::new(self.client(endpoint), id, None)?;
+        let (repo, flat) = match layout {
+            CacheLayout::Flat => (repo, folders::llama_flat(&self.env)),
+            CacheLayout::Snapshots => (folders::llama_snapshots(&self.env).iter().fold(repo, Repo::also_in), None),
+        };
+        let choice = match (&flat, file) {
+            (Some(_), Some(file)) => Some(Choice { model: file.into(), projector: None }),
+            (Some(cache), None) => manifest(cache, id, quant),
+            (None, _) => None,
+        };
+        let choice = choice.map_or_else(|| choose(&repo, named, quant, file), Ok)?;
+        let source = |name: &str| match flat.as_deref().and_then(|cache| flat_file(cache, &format!("{id}/{name}"))) {
+            Some(path) => Ok(Source::File(path)),
+            None => repo.file(name),
+        };
+        Ok(GgufFiles { model: source(&choice.model)?, projector: choice.projector.as_deref().map(source).transpose()? })
+    }
+
+    /// The file behind `--model-url`: llama.cpp's copy if it has one.
+    pub fn gguf_url(&self, url: &str) -> Result<Source> {
+        let remote = self.url(url)?;
+        let copy = folders::llama_flat(&self.env).and_then(|cache| flat_file(&cache, &remote.file_name()));
+        Ok(copy.map_or(remote, Source::File))
+    }
+}
+
+fn flat_file(cache: &Path, name: &str) -> Option<PathBuf> {
+    Some(cache.join(name.replace('/', "_"))).filter(|path| path.is_file())
+}
+
+fn manifest(cache: &Path, id: &str, quant: Option<&str>) -> Option<Choice> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Manifest {
+        gguf_file: Named,
+        mmproj_file: Option<Named>,
+    }
+    #[derive(Deserialize)]
+    struct Named {
+        rfilename: String,
+    }
+    let path = cache.join(format!("manifest={id}={}.json", quant.unwrap_or("latest")).replace('/', "="));
+    let manifest: Manifest = serde_json::from_str(&files::read_text(&path, MANIFEST_LIMIT).ok()?).ok()?;
+    Some(Choice { model: manifest.gguf_file.rfilename, projector: manifest.mmproj_file.map(|file| file.rfilename) })
+}
+
+/// llama.cpp picks from the hub's list, and from its cache when the hub is out of reach. A cached first choice is
+/// what it would pick anyway, and spares a launch the network.
+fn choose(repo: &Repo, named: &str, quant: Option<&str>, file: Option<&str>) -> Result<Choice> {
+    let pick = |names: &[String], quant| {
+        let model = file.map_or_else(|| model(names, quant), |file| names.iter().find(|name| *name == file))?;
+        Some(Choice { projector: projector(names, model).cloned(), model: model.clone() })
+    };
+    let cached = repo.cached_files();
+    if let Some(choice) = pick(&cached, quant.or(Some(DEFAULT_QUANTS[0]))) {
+        return Ok(choice);
+    }
+    match repo.listed_files() {
+        Ok(listed) => pick(&listed, quant).with_context(|| missing(named, &listed, file)),
+        Err(error) => pick(&cached, quant).ok_or(error),
+    }
+}
+
+fn missing(named: &str, names: &[String], file: Option<&str>) -> String {
+    let quants: Vec<&str> = models(names).map(|name| quant_of(name)).collect();
+    match file {
+        Some(file) => format!("{named}: the repository has no file {file}"),
+        None if quants.is_empty() => format!("{named}: the repository has no GGUF model"),
+        None => format!("{named}: no such quant; the repository has {}", quants.join(", ")),
+    }
+}
+
+fn models(names: &[String]) -> impl Iterator<Item = &String> {
+    names.iter().filter(|name| {
+        let file_name = name.rsplit('/').next().unwrap_or_default();
+        let is_first = shard(name).is_none_or(|(_, number)| number == "00001");
+        name.ends_with(".gguf") && is_first && !COMPANIONS.iter().any(|mark| file_name.contains(mark))
+    })
+}
+
+fn model<'a>(names: &'a [String], quant: Option<&str>) -> Option<&'a String> {
+    let with = |quant: &str| {
+        let marks = ['.', '-'].map(|after| format!("{quant}{after}").to_lowercase());
+        models(names).find(|name| marks.iter().any(|mark| name.to_lowercase().contains(mark)))
+    };
+    match quant {
+        Some(quant) => with(quant),
+        None => DEFAULT_QUANTS.into_iter().find_map(with).or_else(|| models(names).next()),
+    }
+}
+
+/// The one in the nearest folder at or above the model's, and then of the nearest precision.
+fn projector<'a>(names: &'a [String], model: &str) -> Option<&'a String> {
+    let folder = |name: &'a String| Path::new(name).parent().unwrap_or(Path::new(""));
+    names
+        .iter()
+        .filter(|name| name.ends_with(".gguf") && name.contains("mmproj") && Path::new(model).starts_with(folder(name)))
+        .min_by_key(|name| (Reverse(folder(name).components().count()), bits(name).abs_diff(bits(model))))
+}
+
+/// The stem and the number in `STEM-00001-of-00003.gguf`.
+fn shard(name: &str) -> Option<(&str, &str)> {
+    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, number) = rest.rsplit_once('-')?;
+    let is_number = |digits: &str| digits.len() == 5 && digits.bytes().all(|digit| digit.is_ascii_digit());
+    (is_number(number) && is_number(count)).then_some((stem, number))
+}
+
+fn quant_of(name: &str) -> &str {
+    let stem = shard(name).map_or(name.trim_end_matches(".gguf"), |(stem, _)| stem);
+    stem.rsplit(['-', '.', '/']).next().unwrap_or_default()
+}
+
+/// 4 for `Q4_K_M`, 16 for `BF16`.
+fn bits(name: &str) -> u32 {
+    quant_of(name).split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(list: &str) -> Vec<String> {
+        list.split(' ').map(String::from).collect()
+    }
+
+    #[test]
+    fn a_quant_matches_the_end_of_a_name_in_any_case() {
+        let names = names(
+            "mmproj-Q8_0.gguf m-UD-Q4_K_XL.gguf m.q4_k_m.gguf b/m-Q8_0-00002-of-00002.gguf b/m-Q8_0-00001-of-00002.gguf",
+        );
+        let picked = |quant| model(&names, quant).map(String::as_str);
+        assert_eq!(picked(Some("q4_k_xl")), Some("m-UD-Q4_K_XL.gguf"));
+        assert_eq!(picked(Some("Q8_0")), Some("b/m-Q8_0-00001-of-00002.gguf"));
+        assert_eq!(picked(Some("Q4_K")), None);
+        assert_eq!(picked(None), Some("m.q4_k_m.gguf"));
+    }
+
+    #[test]
+    fn without_a_default_quant_the_first_model_is_taken() {
+        assert_eq!(model(&names("README.md imatrix.gguf m-MXFP4.gguf n-F16.gguf"), None).unwrap(), "m-MXFP4.gguf");
+    }
+
+    #[test]
+    fn the_nearest_projector_is_taken() {
+        let names = names("a/mmproj-F32.gguf mmproj-F16.gguf mmproj-Q8_0.gguf");
+        let picked =
+            ["m-Q4_K_M.gguf", "b/m-BF16-00001-of-00002.gguf", "a/m-Q8_0.gguf"].map(|m| projector(&names, m).unwrap());
+        assert_eq!(picked, ["mmproj-Q8_0.gguf", "mmproj-F16.gguf", "a/mmproj-F32.gguf"]);
+    }
+}
