@@ -1,6 +1,16 @@
 //! Free memory, and who holds the rest.
 
-use anyhow::Result;
+mod amd;
+mod apple;
+mod drm;
+mod nvidia;
+mod ram;
+mod root;
+mod sensor;
+mod visible;
+
+use anyhow::{Result, anyhow};
+pub use sensor::Sensor;
 
 use crate::env::Env;
 use crate::note::Note;
@@ -33,6 +43,19 @@ pub struct Gpu {
     pub shares_ram: bool,
     /// Largest first.
     pub holders: Vec<Holder>,
+    pub card: Card,
+}
+
+/// The physical card, as device variables name and number it. MIG instances share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Card {
+    /// As in `0000:01:00.0`.
+    pub pci: Option<String>,
+    pub uuid: Option<String>,
+    /// Cores × MHz, by which CUDA puts the fastest card first.
+    pub speed: Option<u64>,
+    /// The ROCm node number.
+    pub node: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,18 +90,41 @@ pub enum Order {
 
 impl Machine {
     /// Asks the drivers, unless `vram` says what is free. A GPU that exists but cannot be read is an error.
-    pub fn read(_env: &Env, vram: Option<&[u64]>, ram: Option<u64>) -> Result<Self> {
-        let gpu = |&free| Gpu { name: "GPU".into(), total: free, free, ..Gpu::default() };
-        Ok(Self {
-            gpus: vram.unwrap_or_default().iter().map(gpu).collect(),
-            ram: ram.map(|available| Ram { total: available, available }),
-            notes: Vec::new(),
-            assumed: vram.is_some(),
-        })
+    ///
+    /// The drivers are shut down again on return, so the caller can `exec`.
+    pub fn read(env: &Env, vram: Option<&[u64]>, ram: Option<u64>) -> Result<Self> {
+        let ram = ram.map(|available| Ram { total: available, available });
+        match vram {
+            Some(vram) => {
+                let gpus = vram.iter().enumerate().map(|(index, &free)| Gpu::assumed(index, free)).collect();
+                Ok(Self { gpus, ram, notes: Vec::new(), assumed: true })
+            }
+            None => sensor::read_once(env, ram).map_err(|error| anyhow!("{error:#}; `--vram SIZE` says what is free")),
+        }
     }
 
     /// The GPUs that a tool started in `env` would see, in its order.
-    pub fn visible(&self, _env: &Env, _order: Order) -> Vec<Gpu> {
-        self.gpus.clone()
+    pub fn visible(&self, env: &Env, order: Order) -> Vec<Gpu> {
+        match self.assumed {
+            true => self.gpus.clone(),
+            false => visible::gpus(&self.gpus, env, order).into_iter().cloned().collect(),
+        }
+    }
+}
+
+impl Gpu {
+    /// A recent NVIDIA card. With no count of multiprocessors, it is charged the dearest runtime.
+    fn assumed(index: usize, free: u64) -> Self {
+        let id = format!("assumed-{index}");
+        Self { name: "GPU".into(), id, total: free, free, capability: Some(89), ..Self::default() }
+    }
+
+    /// Everything that is not free, the driver's reserve included.
+    pub fn used(&self) -> u64 {
+        self.total.saturating_sub(self.free)
+    }
+
+    fn is_mig_instance(&self) -> bool {
+        self.id.starts_with("MIG-")
     }
 }

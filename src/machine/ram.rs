@@ -1,0 +1,67 @@
+//! RAM on Linux, within the limits of our cgroup and its parents.
+
+use std::path::Path;
+
+use super::Ram;
+use super::root::{self, Root};
+
+/// Where one version of cgroups keeps its figures.
+struct Hierarchy {
+    /// As `/proc/self/cgroup` lists it.
+    controller: &'static str,
+    mount: &'static str,
+    limit: &'static str,
+    usage: &'static str,
+    /// The keys of `memory.stat` for page cache, which counts as usage but yields on demand.
+    cache: [&'static str; 2],
+}
+
+const HIERARCHIES: [Hierarchy; 2] = [
+    Hierarchy {
+        controller: "",
+        mount: "sys/fs/cgroup",
+        limit: "memory.max",
+        usage: "memory.current",
+        cache: ["active_file", "inactive_file"],
+    },
+    Hierarchy {
+        controller: "memory",
+        mount: "sys/fs/cgroup/memory",
+        limit: "memory.limit_in_bytes",
+        usage: "memory.usage_in_bytes",
+        cache: ["total_active_file", "total_inactive_file"],
+    },
+];
+
+pub fn read(root: &Root) -> Option<Ram> {
+    let meminfo = root::text(root.join("proc/meminfo"))?;
+    let host = Ram { total: root::amount(&meminfo, "MemTotal")?, available: root::amount(&meminfo, "MemAvailable")? };
+    let memberships = root::text(root.join("proc/self/cgroup")).unwrap_or_default();
+    let mut ram = host;
+    for hierarchy in &HIERARCHIES {
+        // A container may be told a path that it cannot see. Its own group is then the mount itself, the last ancestor.
+        for group in hierarchy.group(&memberships).into_iter().flat_map(Path::ancestors) {
+            if let Some(limited) = hierarchy.limited(&root.join(hierarchy.mount).join(group), host) {
+                ram = Ram { total: ram.total.min(limited.total), available: ram.available.min(limited.available) };
+            }
+        }
+    }
+    Some(ram)
+}
+
+impl Hierarchy {
+    fn group<'a>(&self, memberships: &'a str) -> Option<&'a Path> {
+        memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+            controllers.split(',').any(|name| name == self.controller).then_some(Path::new(path))
+        })
+    }
+
+    fn limited(&self, group: &Path, host: Ram) -> Option<Ram> {
+        let total = root::number(group.join(self.limit)).filter(|&limit| limit < host.total)?;
+        let stat = root::text(group.join("memory.stat")).unwrap_or_default();
+        let usage = root::number(group.join(self.usage)).unwrap_or(0);
+        let held = self.cache.iter().filter_map(|key| root::amount(&stat, key)).fold(usage, u64::saturating_sub);
+        Some(Ram { total, available: total.saturating_sub(held) })
+    }
+}

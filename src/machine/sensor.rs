@@ -1,0 +1,107 @@
+//! Asks every vendor's driver, on a thread that can be left behind if one hangs.
+
+use std::cmp::Reverse;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::root::Root;
+use super::{Gpu, Machine, Ram, amd, apple, drm, nvidia, ram, visible};
+use crate::env::Env;
+use crate::note::Note;
+
+/// Waking a laptop's GPU takes about 2 s, and starting a driver that nothing keeps loaded a few more.
+const DEADLINE: Duration = Duration::from_secs(8);
+
+/// The seam between vramguard and a platform. Each vendor's file has one.
+pub trait Driver: Send {
+    /// No GPU of this kind is an empty list; one that cannot be read is an error.
+    fn gpus(&mut self, root: &Root, ram: Option<Ram>) -> Result<Vec<Gpu>>;
+}
+
+struct Platform {
+    root: Root,
+    ram: fn(&Root) -> Option<Ram>,
+    drivers: Vec<Box<dyn Driver>>,
+}
+
+impl Platform {
+    fn new(env: &Env) -> Self {
+        let root = Root::new(env);
+        if cfg!(target_os = "macos") {
+            return Self { root, ram: |_| apple::ram(), drivers: vec![Box::new(apple::Apple)] };
+        }
+        let drivers: Vec<Box<dyn Driver>> =
+            vec![Box::new(nvidia::Nvidia::default()), Box::new(amd::Amd), Box::new(drm::Unreadable)];
+        Self { root, ram: ram::read, drivers }
+    }
+
+    fn read(&mut self, stated_ram: Option<Ram>) -> Result<Machine> {
+        let ram = stated_ram.or_else(|| (self.ram)(&self.root));
+        let (mut gpus, mut failures) = (Vec::new(), Vec::new());
+        for driver in &mut self.drivers {
+            match driver.gpus(&self.root, ram) {
+                Ok(found) => gpus.extend(found),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        // Beside a card that can be read, a failure is most likely a driver left over from another.
+        if !failures.is_empty() && gpus.iter().all(|gpu| gpu.shares_ram) {
+            return Err(failures.remove(0));
+        }
+        gpus.sort_by(|a, b| a.card.pci.cmp(&b.card.pci));
+        for gpu in &mut gpus {
+            gpu.holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.pid));
+        }
+        let mut notes: Vec<_> = failures.iter().map(|failure| Note::Info(format!("{failure:#}"))).collect();
+        if self.root.has(nvidia::WSL_DEVICE) {
+            notes.push(Note::Warning(
+                "under WSL2, Windows spills a full GPU to shared memory instead of failing, at about a tenth of the speed"
+                    .into(),
+            ));
+        }
+        Ok(Machine { gpus, ram, notes, assumed: false })
+    }
+}
+
+/// Shuts the drivers down within the same deadline.
+pub fn read_once(env: &Env, stated_ram: Option<Ram>) -> Result<Machine> {
+    let mut platform = Platform::new(env);
+    let mut machine = within_deadline(move || platform.read(stated_ram))?;
+    machine.notes.extend(visible::order_note(&machine.gpus, env));
+    Ok(machine)
+}
+
+/// Keeps the drivers open between readings, since starting one is the slow part.
+pub struct Sensor(Arc<Mutex<Platform>>);
+
+impl Sensor {
+    pub fn new(env: &Env) -> Self {
+        Self(Arc::new(Mutex::new(Platform::new(env))))
+    }
+
+    /// While an earlier reading still hangs, this fails at once, so threads do not pile up.
+    pub fn read(&self) -> Result<Machine> {
+        let platform = Arc::clone(&self.0);
+        within_deadline(move || platform.try_lock().map_err(|_| no_answer())?.read(None))
+    }
+}
+
+fn within_deadline(read: impl FnOnce() -> Result<Machine> + Send + 'static) -> Result<Machine> {
+    let (answer, answered) = mpsc::channel();
+    // The thread inherits this mask, so neither it nor the driver's own threads can take a signal meant for the tool.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let spawned = thread::Builder::new().name("driver".into()).spawn(move || answer.send(read()).is_ok());
+    mask.thread_set_mask()?;
+    let reader = spawned.context("cannot start a thread to read the GPU")?;
+    let machine = answered.recv_timeout(DEADLINE).map_err(|_| no_answer())?;
+    let _ = reader.join();
+    machine
+}
+
+fn no_answer() -> anyhow::Error {
+    anyhow!("the GPU driver did not answer within {} s", DEADLINE.as_secs())
+}
