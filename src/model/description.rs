@@ -1,8 +1,14 @@
 //! A GGUF model, as far as memory is concerned.
 
+use super::architecture::{Architecture, State};
+use super::gguf::Tensor;
+
+/// A language model, a projector or a LoRA adapter. The last two have tensors but no blocks.
 #[derive(Clone, Debug, Default)]
 pub struct Model {
+    /// As the file spells it.
     pub architecture: String,
+    pub rules: Architecture,
     /// Offloadable layers: the blocks and the output layer.
     pub layers: u32,
     pub trained_context: u64,
@@ -12,4 +18,122 @@ pub struct Model {
     pub file_bytes: u64,
     /// A shard is shorter than its header says.
     pub incomplete: bool,
+    pub embedding: u64,
+    pub vocabulary: u64,
+    /// The tokens that a windowed block sees.
+    pub window: u64,
+    /// The experts that each token visits.
+    pub experts_used: u64,
+    /// Values are read from the keys' cache (multi-head latent attention).
+    pub latent: bool,
+    /// It pools its output into one vector, as embedding and reranking models do.
+    pub is_embedding: bool,
+    /// The image or audio encoder: all of a projector, or a part of one of Ollama's files.
+    pub encoder: Option<Encoder>,
+    pub blocks: Vec<Block>,
+    pub tensors: Vec<Tensor>,
+    /// Why this description may miss something, if it may.
+    pub doubt: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Block {
+    pub heads: u64,
+    pub kv_heads: u64,
+    /// Elements in one head.
+    pub key_size: u64,
+    pub value_size: u64,
+    /// `None` for a block with no attention.
+    pub attention: Option<Span>,
+    /// It has a KV cache of its own.
+    pub caches: bool,
+    /// Attention has a learned sink, which only a GPU that holds it can flash.
+    pub sinks: bool,
+    pub recurrence: Option<Recurrence>,
+    /// The width of its dense or shared feed-forward network, and of one routed expert.
+    pub feed_forward: u64,
+    pub expert_width: u64,
+    /// It predicts further tokens, and runs only when the model drafts for itself.
+    pub predicts: bool,
+    pub weight_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    Full,
+    Window,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Recurrence {
+    pub kind: State,
+    /// The f32 values kept for each sequence.
+    pub elements: u64,
+    /// The channels that it mixes.
+    pub width: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Encoder {
+    pub embedding: u64,
+    pub feed_forward: u64,
+    pub heads: u64,
+    /// Patches or audio frames in the largest input.
+    pub positions: u64,
+}
+
+/// What a tensor is for, which decides where it is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Input,
+    /// A table with a row for each token and block, in Gemma 3n and 4.
+    BlockInputs,
+    BlockInputsProjection,
+    Block(usize),
+    Output,
+    Encoder,
+    /// Ollama's name for the weights with which a model drafts for itself.
+    Draft,
+}
+
+impl Role {
+    pub fn of(tensor: &Tensor) -> Self {
+        let mut parts = tensor.name.split('.');
+        match parts.next().unwrap_or_default() {
+            "blk" => parts.next().and_then(|index| index.parse().ok()).map_or(Self::Output, Self::Block),
+            "token_embd" | "position_embd" | "token_types" => Self::Input,
+            "per_layer_token_embd" => Self::BlockInputs,
+            "per_layer_model_proj" | "per_layer_proj_norm" => Self::BlockInputsProjection,
+            "v" | "mm" | "a" | "s" => Self::Encoder,
+            "mtp" => Self::Draft,
+            _ => Self::Output,
+        }
+    }
+}
+
+impl Model {
+    pub fn tensor(&self, name: &str) -> Option<&Tensor> {
+        self.tensors.iter().find(|tensor| tensor.name == name)
+    }
+}
+
+impl Tensor {
+    /// Whether it belongs to the routed experts, which `--cpu-moe` moves. The router and shared experts do not.
+    pub fn is_expert(&self) -> bool {
+        let routed = self.part().strip_suffix("_exps").or_else(|| self.part().strip_suffix("_chexps"));
+        routed.is_some_and(is_feed_forward)
+    }
+
+    pub fn is_dense_feed_forward(&self) -> bool {
+        is_feed_forward(self.part())
+    }
+
+    /// `ffn_up` for `blk.3.ffn_up.weight`; empty outside a block.
+    pub fn part(&self) -> &str {
+        self.name.strip_prefix("blk.").and_then(|rest| rest.split('.').nth(1)).unwrap_or_default()
+    }
+}
+
+fn is_feed_forward(part: &str) -> bool {
+    matches!(part, "ffn_up" | "ffn_down" | "ffn_gate" | "ffn_gate_up")
 }

@@ -1,9 +1,12 @@
 //! Model files in, descriptions out. Only headers are read.
 
+mod architecture;
 pub mod checkpoint;
+mod describe;
 mod description;
 pub mod gguf;
 pub mod hub;
 pub mod source;
 
-pub use description::Model;
+pub use architecture::State;
+pub use description::{Block, Encoder, Model, Recurrence, Role, Span};
