@@ -1,11 +1,13 @@
 //! vramguard's own options. An option beats a variable, which beats the config file.
 
+mod config;
 mod settings;
 mod values;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use config::Config;
 pub use settings::{Assignment, SETTINGS, Setting, Shape};
 
 use crate::env::Env;
@@ -64,6 +66,7 @@ pub enum Mode {
 /// The command line, the variables and the config file, read but not yet merged.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
+    config: Config,
     /// The variables, then the options typed.
     overrides: Vec<Assignment>,
     /// What was wrong in the variables or the file, and so left out.
@@ -72,8 +75,10 @@ pub struct Sources {
 
 impl Sources {
     /// `config` is the file that `--config` names.
-    pub fn read(typed: Vec<Assignment>, _config: Option<&Path>, env: &Env) -> Self {
-        let mut sources = Self::default();
+    pub fn read(typed: Vec<Assignment>, config: Option<&Path>, env: &Env) -> Self {
+        let read = |file: PathBuf| Config::read(&file, env.home().as_deref());
+        let mut config = config_file(config, env).map(read).unwrap_or_default();
+        let mut sources = Self { problems: std::mem::take(&mut config.problems), config, overrides: Vec::new() };
         for setting in SETTINGS {
             let variable = setting.variable();
             let Some(value) = env.get(&variable).filter(|value| !value.is_empty()) else { continue };
@@ -87,10 +92,18 @@ impl Sources {
     }
 
     /// Config sections for `tool` and `model` apply where they are given.
-    pub fn resolve(&self, _tool: Option<&str>, _model: Option<&str>) -> Options {
-        let mut options = Options::default();
+    pub fn resolve(&self, tool: Option<&str>, model: Option<&str>) -> Options {
+        let mut options = self.config.options(tool, model);
         self.overrides.iter().for_each(|assignment| assignment.apply(&mut options));
         options.policy.ceiling = options.watch.ceiling();
         options
     }
+}
+
+/// A file that was asked for must exist; the usual one need not. `/dev/null` asks for none.
+fn config_file(typed: Option<&Path>, env: &Env) -> Option<PathBuf> {
+    let usual =
+        || Some(env.config_home()?.join("vramguard/config.toml")).filter(|file| file.symlink_metadata().is_ok());
+    let asked = typed.map(Path::to_owned).or_else(|| env.path("VRAMGUARD_CONFIG"));
+    asked.or_else(usual).filter(|file| file != Path::new("/dev/null"))
 }
