@@ -4,15 +4,15 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, ValueHint, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use crate::commands::{status, watch};
+use super::help;
+use crate::commands::{init, shims, status, watch};
 use crate::options::{Assignment, SETTINGS, Setting, Shape};
 use crate::report::Format;
+use crate::tools::TOOLS;
 
-const USAGE: &str = "vramguard [OPTIONS] TOOL [ARGS]...\n       vramguard COMMAND ...";
-
-/// The options that only matter once a tool runs.
+/// The options that only matter once a tool runs. `check` takes them, so that it can be put before any launch line.
 const LAUNCH_ONLY: [&str; 5] = ["wait", "force", "mode", "grace", "watch"];
 
 #[derive(Debug, clap::Subcommand)]
@@ -22,43 +22,61 @@ pub enum Subcommand {
         /// How to print the verdict
         #[arg(long, value_enum, default_value_t, ignore_case = true)]
         format: Format,
-        #[command(flatten)]
-        tool: ToolCommand,
     },
     /// Show each GPU's memory, who holds it, and what was changed for each running server
     Status(status::Args),
     /// Follow VRAM over time: a live view, CSV and alerts
     Watch(watch::Args),
-    /// Print a systemd unit that runs the command under vramguard
-    Systemd {
-        #[command(flatten)]
-        tool: ToolCommand,
+    /// Print aliases and completions for a shell's profile
+    Init {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: init::Shell,
     },
-}
-
-#[derive(Debug, Args)]
-pub struct ToolCommand {
-    /// The tool, as a name or a path, and its arguments
-    #[arg(value_name = "TOOL", required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
-    pub command: Vec<OsString>,
+    /// Manage the shims that guard the tools in scripts
+    Shims(shims::Args),
+    /// Print a systemd unit that runs a command under vramguard
+    Systemd,
+    /// Print the manual page, for `man -l -`
+    Man,
 }
 
 pub fn grammar() -> Command {
+    ending_in(|command| {
+        let words = Arg::new("command").value_name("TOOL").value_parser(value_parser!(OsString));
+        let words = words.num_args(1..).trailing_var_arg(true).required(true);
+        command.arg(words.help("The tool, as a name or a path, and then its arguments"))
+    })
+}
+
+/// Offers the tools' names as words, where the real grammar takes any.
+pub fn grammar_for_completions() -> Command {
+    let tool = |name| Command::new(name).about("Run under vramguard").disable_help_flag(true);
+    ending_in(|command| command.subcommands(TOOLS.map(|known| tool(known.name)))).disable_help_subcommand(true)
+}
+
+/// `with_tool` adds the tool's command line to each command that takes one.
+fn ending_in(with_tool: impl Fn(Command) -> Command) -> Command {
     let dry_run = Arg::new("dry-run").long("dry-run").action(ArgAction::SetTrue);
     let root = Command::new("vramguard").arg(dry_run.help("Print the final command instead of running it"));
-    let root = <Subcommand as clap::Subcommand>::augment_subcommands(ToolCommand::augment_args(with_options(root)));
-    root.version(env!("CARGO_PKG_VERSION"))
+    let hide = |command: Command, name| command.mut_arg(name, |arg| arg.hide(true));
+    let root = <Subcommand as clap::Subcommand>::augment_subcommands(root).mut_subcommands(|command| {
+        match command.get_name() {
+            "check" => LAUNCH_ONLY.into_iter().fold(with_tool(with_options(command)), hide),
+            "systemd" => with_tool(with_options(command)),
+            "status" | "watch" => command.arg(config()),
+            _ => command,
+        }
+    });
+    with_tool(with_options(root))
+        .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
-        .long_about(None)
-        .override_usage(USAGE)
+        .long_about(help::DESCRIPTION)
+        .override_usage(help::USAGE.join("\n       "))
+        .after_help(help::render(&help::SECTIONS[..1]))
+        .after_long_help(help::render(&help::SECTIONS))
         .arg_required_else_help(true)
         .subcommand_negates_reqs(true)
-        .mut_subcommand("check", |check| {
-            LAUNCH_ONLY.iter().fold(with_options(check), |check, name| check.mut_arg(name, |arg| arg.hide(true)))
-        })
-        .mut_subcommand("systemd", with_options)
-        .mut_subcommand("status", |status| status.arg(config()))
-        .mut_subcommand("watch", |watch| watch.arg(config()))
 }
 
 fn with_options(command: Command) -> Command {
@@ -66,12 +84,14 @@ fn with_options(command: Command) -> Command {
 }
 
 fn config() -> Arg {
+    let summary = "The config file [default: ~/.config/vramguard/config.toml]";
     Arg::new("config")
         .long("config")
         .value_name("FILE")
         .value_parser(value_parser!(PathBuf))
         .value_hint(ValueHint::FilePath)
-        .help("The config file [default: ~/.config/vramguard/config.toml]")
+        .help(summary)
+        .long_help(format!("{summary}\n\nWith /dev/null, none is read.\n\n[env: VRAMGUARD_CONFIG]"))
 }
 
 fn option(setting: &'static Setting) -> Arg {
@@ -127,5 +147,6 @@ mod tests {
     #[test]
     fn the_grammar_is_consistent() {
         grammar().debug_assert();
+        grammar_for_completions().debug_assert();
     }
 }

@@ -1,6 +1,7 @@
 //! From argv to a command.
 
 mod grammar;
+pub mod help;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,22 +9,23 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{ArgMatches, FromArgMatches};
-pub use grammar::grammar;
-use grammar::{Subcommand, assignments};
+use grammar::{Subcommand, assignments, grammar, grammar_for_completions};
 
 use crate::command::CommandLine;
-use crate::commands::{check, launch, status, systemd, watch};
+use crate::commands::{check, init, launch, man, shims, status, systemd, watch};
 use crate::env::Env;
 use crate::guard::Guard;
+use crate::launch::{Failure, keeper};
 use crate::options::Sources;
 use crate::report::terminal::say;
 use crate::tools::Tool;
 
 const WRONG_USAGE: u8 = 2;
-/// A launch leaves the low statuses to the tool.
-const GUARD_FAILED: u8 = 125;
 
 pub fn main() -> ExitCode {
+    if let Some(status) = keeper::run_if_called() {
+        return status;
+    }
     let argv: Vec<OsString> = std::env::args_os().collect();
     let env = Env::current();
     if let Some(typed) = plain_launch(&argv) {
@@ -64,7 +66,7 @@ fn is_subcommand(word: &OsString) -> bool {
 /// The line did not parse, so whichever comes first, a subcommand or a tool, shows what it was meant to be.
 fn usage_status(argv: &[OsString]) -> u8 {
     let telling = argv.iter().skip(1).find(|word| is_subcommand(word) || is_tool(&CommandLine::new([word])));
-    if argv.len() < 2 || telling.is_some_and(is_subcommand) { WRONG_USAGE } else { GUARD_FAILED }
+    if argv.len() < 2 || telling.is_some_and(is_subcommand) { WRONG_USAGE } else { Failure::REFUSED }
 }
 
 fn launch(typed: CommandLine, sources: impl FnOnce() -> Sources, env: &Env) -> ExitCode {
@@ -85,32 +87,41 @@ fn forgiving(sources: Sources) -> Sources {
     sources
 }
 
+/// Where no server is at stake, a result from half a config would only mislead.
+fn strictly(sources: Sources, run: impl FnOnce(&Sources) -> Result<ExitCode>) -> Result<ExitCode> {
+    sources.problems.iter().for_each(say);
+    if sources.problems.is_empty() { run(&sources) } else { Ok(ExitCode::from(WRONG_USAGE)) }
+}
+
 fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
     let levels = || std::iter::successors(Some(matches), |level| level.subcommand().map(|(_, inner)| inner));
     let config = levels().filter_map(|level| level.try_get_one::<PathBuf>("config").ok().flatten()).last();
     let sources = || Sources::read(assignments(levels()), config.map(PathBuf::as_path), env);
-    let Some((name, _)) = matches.subcommand() else {
-        let typed = CommandLine::new(matches.get_many::<OsString>("command").unwrap_or_default());
+    let words = levels().filter_map(|level| level.try_get_many::<OsString>("command").ok().flatten()).last();
+    let typed = CommandLine::new(words.unwrap_or_default());
+    let Some(name) = matches.subcommand_name() else {
         return Ok(match matches.get_flag("dry-run") {
             true => check::dry_run(&Guard::new(typed, &forgiving(sources()), env)),
             false => launch(typed, sources, env),
         });
     };
-    let strictly = |run: &dyn Fn(&Sources) -> Result<ExitCode>| {
-        let sources = sources();
-        sources.problems.iter().for_each(say);
-        if sources.problems.is_empty() { run(&sources) } else { Ok(ExitCode::from(WRONG_USAGE)) }
-    };
+    if matches.get_flag("dry-run") && name != "check" {
+        say(format_args!("--dry-run goes with a tool's command, not with `{name}`"));
+        return Ok(ExitCode::from(WRONG_USAGE));
+    }
     match Subcommand::from_arg_matches(matches)? {
-        Subcommand::Check { format, tool } => {
-            strictly(&|sources| Ok(check::run(&Guard::new(CommandLine::new(&tool.command), sources, env), format)))
+        Subcommand::Check { format } => {
+            strictly(sources(), |sources| Ok(check::run(&Guard::new(typed, sources, env), format)))
         }
-        Subcommand::Systemd { tool } => strictly(&|sources| {
-            let own_args = own_args(&argv[1..argv.len() - tool.command.len()], name);
-            systemd::run(&Guard::new(CommandLine::new(&tool.command), sources, env), &own_args)
-        }),
+        Subcommand::Systemd => {
+            let own_args = own_args(&argv[1..argv.len() - typed.words().count()], name);
+            strictly(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))
+        }
         Subcommand::Status(args) => status::run(&args, &forgiving(sources()).resolve(None, None), env),
-        Subcommand::Watch(args) => strictly(&|sources| watch::run(&args, &sources.resolve(None, None), env)),
+        Subcommand::Watch(args) => strictly(sources(), |sources| watch::run(&args, &sources.resolve(None, None), env)),
+        Subcommand::Init { shell } => init::run(shell, grammar_for_completions(), env),
+        Subcommand::Shims(args) => shims::run(&args, env),
+        Subcommand::Man => man::run(grammar()),
     }
 }
 

@@ -1,1 +1,198 @@
-//! `vramguard shims`.
+//! `vramguard shims`: links to our binary under each tool's name, for scripts, which aliases miss.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::ValueHint;
+use clap::builder::PossibleValuesParser;
+
+use crate::command::CommandLine;
+use crate::env::Env;
+use crate::launch::find;
+use crate::report::terminal::{plain, print, say};
+use crate::tools::TOOLS;
+
+const OWN_NAME: &str = env!("CARGO_PKG_NAME");
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// The shims' folder [default: ~/.local/share/vramguard/shims]
+    #[arg(long, global = true, value_hint = ValueHint::DirPath)]
+    dir: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Make the shims, and leave any other file alone
+    Install(Chosen),
+    /// Remove the shims, and nothing else
+    Remove(Chosen),
+    /// Show whether each shim is in effect, and which tool it leads to
+    List(Chosen),
+}
+
+#[derive(Debug, clap::Args)]
+struct Chosen {
+    /// Only these tools
+    #[arg(value_name = "TOOL", value_parser = PossibleValuesParser::new(TOOLS.map(|tool| tool.name)))]
+    tools: Vec<String>,
+}
+
+pub fn run(args: &Args, env: &Env) -> Result<ExitCode> {
+    let usual = env.data_home().map(|data| data.join("vramguard/shims"));
+    let folder = args.dir.as_ref().or(usual.as_ref()).context("HOME is not set; name a folder with --dir")?;
+    let folder = std::path::absolute(folder)?;
+    let (Action::Install(chosen) | Action::Remove(chosen) | Action::List(chosen)) = &args.action;
+    let names = TOOLS.iter().map(|tool| tool.name);
+    let names = names.filter(|name| chosen.tools.is_empty() || chosen.tools.iter().any(|tool| tool == name));
+    let shims: Vec<Shim> = names.map(|name| Shim { name, path: folder.join(name) }).collect();
+    match args.action {
+        Action::Install(_) => return install(&shims, &folder, env),
+        Action::Remove(_) => remove(&shims, &folder, Some(&folder) == usual.as_ref())?,
+        Action::List(_) => {
+            shims.iter().for_each(|shim| print(format_args!("{:14}{}\n", shim.name, plain(shim.describe(env)))))
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Our binary by the name that `PATH` knows it under. Package managers keep that across upgrades, and not its target.
+pub fn own_path(env: &Env) -> Result<PathBuf> {
+    let on_path = find::on_path(OWN_NAME.as_ref(), env).find(|path| path.is_absolute() && find::is_shim(path));
+    on_path.map_or_else(|| std::env::current_exe().context("cannot find vramguard's own file"), Ok)
+}
+
+fn install(shims: &[Shim], folder: &Path, env: &Env) -> Result<ExitCode> {
+    let target = own_path(env)?;
+    fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
+    let (foreign, ours): (Vec<_>, Vec<_>) = shims.iter().partition(|shim| shim.state() == State::Foreign);
+    for shim in &ours {
+        shim.link(&target).with_context(|| shim.path.display().to_string())?;
+    }
+    if !ours.is_empty() {
+        say(format_args!("shims in {}: {}", folder.display(), names(&ours)));
+        warn_of_path(&ours, folder, env);
+    }
+    for shim in &foreign {
+        say(format_args!(
+            "{} is not a shim, and was left alone; choose another folder with --dir",
+            shim.path.display()
+        ));
+    }
+    Ok(if foreign.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn warn_of_path(shims: &[&Shim], folder: &Path, env: &Env) {
+    let reaches: Vec<Reach> = shims.iter().map(|shim| shim.reach(env)).collect();
+    if reaches.contains(&Reach::OffPath) {
+        say("warning: that folder is not on PATH");
+    }
+    for reach in &reaches {
+        if let Reach::Behind(real) = reach {
+            say(format_args!("warning: {} comes first on PATH, so scripts will run it unguarded", real.display()));
+        }
+    }
+    if reaches.iter().any(|reach| *reach != Reach::First) {
+        let folder = folder.to_string_lossy();
+        let quoted = shlex::try_quote(&folder).unwrap_or_default();
+        say(match env.text("SHELL").is_some_and(|shell| shell.ends_with("fish")) {
+            true => format!("hint: end your profile with: set -gx PATH {quoted} $PATH"),
+            false => format!("hint: end your profile with: export PATH={quoted}:\"$PATH\""),
+        });
+    }
+}
+
+fn remove(shims: &[Shim], folder: &Path, folder_is_ours: bool) -> Result<()> {
+    let ours: Vec<&Shim> = shims.iter().filter(|shim| shim.state() == State::Ours).collect();
+    for shim in &ours {
+        fs::remove_file(&shim.path).with_context(|| shim.path.display().to_string())?;
+    }
+    if folder_is_ours {
+        // `vramguard/shims`, then `vramguard`. Each stays if anything is left in it.
+        let _ = folder.ancestors().take(2).try_for_each(fs::remove_dir);
+    }
+    match ours.is_empty() {
+        true => say(format_args!("no shims in {}", folder.display())),
+        false => say(format_args!("removed from {}: {}", folder.display(), names(&ours))),
+    }
+    Ok(())
+}
+
+fn names(shims: &[&Shim]) -> String {
+    shims.iter().map(|shim| shim.name).collect::<Vec<_>>().join(", ")
+}
+
+/// The place of one tool's shim.
+struct Shim {
+    name: &'static str,
+    path: PathBuf,
+}
+
+#[derive(PartialEq, Eq)]
+enum State {
+    Absent,
+    Ours,
+    Foreign,
+}
+
+/// What a script that runs the tool's name gets.
+#[derive(PartialEq, Eq)]
+enum Reach {
+    First,
+    Behind(PathBuf),
+    OffPath,
+}
+
+impl Shim {
+    fn state(&self) -> State {
+        // A link to a vramguard that has since moved is still ours.
+        let target = fs::read_link(&self.path).unwrap_or_default();
+        let links_to_us = target.file_name().is_some_and(|name| name == OWN_NAME);
+        match self.path.symlink_metadata() {
+            Err(_) => State::Absent,
+            Ok(_) if links_to_us || find::is_shim(&self.path) => State::Ours,
+            Ok(_) => State::Foreign,
+        }
+    }
+
+    fn link(&self, target: &Path) -> std::io::Result<()> {
+        match (self.state(), fs::read_link(&self.path)) {
+            (State::Absent, _) => symlink(target, &self.path),
+            (State::Ours, Ok(old)) if old != target => {
+                fs::remove_file(&self.path).and_then(|()| symlink(target, &self.path))
+            }
+            // A shim that is a script finds vramguard by itself.
+            _ => Ok(()),
+        }
+    }
+
+    fn reach(&self, env: &Env) -> Reach {
+        let folder = |path: &Path| path.parent().and_then(|folder| folder.canonicalize().ok());
+        let found: Vec<PathBuf> = find::on_path(self.name.as_ref(), env).collect();
+        match found.first().filter(|_| found.iter().any(|path| folder(path) == folder(&self.path))) {
+            Some(first) if find::is_shim(first) => Reach::First,
+            Some(first) => Reach::Behind(first.clone()),
+            None => Reach::OffPath,
+        }
+    }
+
+    fn describe(&self, env: &Env) -> String {
+        let shim = self.path.display();
+        match (self.state(), self.reach(env)) {
+            (State::Absent, _) => "no shim".into(),
+            (State::Foreign, _) => format!("no shim: {shim} is another file"),
+            _ if !self.path.exists() => format!("broken: {shim} leads nowhere; run `vramguard shims install`"),
+            (_, Reach::OffPath) => format!("not in effect: {shim} is not on PATH"),
+            (_, Reach::Behind(real)) => format!("not in effect: {} comes first on PATH", real.display()),
+            (_, Reach::First) => match find::executable(&CommandLine::new([self.name]), None, env) {
+                Some(real) => format!("in effect, for {}", real.display()),
+                None => "in effect, but the tool is not on PATH".into(),
+            },
+        }
+    }
+}
