@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,5 +28,39 @@ impl CommandLine {
 
     pub fn words(&self) -> impl Iterator<Item = &OsStr> {
         std::iter::once(&self.program).chain(&self.args).map(OsString::as_os_str)
+    }
+
+    /// The command as a POSIX shell reads it, behind `env` where variables change.
+    pub fn shell_line(&self) -> Vec<u8> {
+        let mut words = Vec::new();
+        if !self.env.is_empty() {
+            words.push(b"env".to_vec());
+        }
+        for name in self.env.iter().filter_map(|(name, value)| value.is_none().then_some(name)) {
+            words.extend([b"-u".to_vec(), quoted(name.as_ref())]);
+        }
+        for (name, value) in &self.env {
+            words.extend(value.iter().map(|value| [quoted(name.as_ref()), quoted(value)].join(&b'=')));
+        }
+        words.extend(self.words().map(quoted));
+        words.join(&b' ')
+    }
+}
+
+fn quoted(word: &OsStr) -> Vec<u8> {
+    // A NUL is all that quoting can refuse, and no argument holds one.
+    shlex::bytes::Quoter::new().allow_nul(true).quote(word.as_bytes()).unwrap_or_default().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_line_keeps_text_as_text() {
+        let mut command = CommandLine::new(["tool", "-m", "my $(model).gguf", ""]);
+        command.env = [("OLD".into(), None), ("NEW".into(), Some("a b".into()))].into();
+        let line = String::from_utf8(command.shell_line()).unwrap();
+        assert_eq!(line, "env -u OLD NEW='a b' tool -m 'my $(model).gguf' ''");
     }
 }

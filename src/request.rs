@@ -190,6 +190,7 @@ pub struct BatchLever {
 pub struct Fitter {
     /// The bytes that it leaves free on each GPU.
     pub margins: Vec<u64>,
-    /// It would move layers or experts. Otherwise it only shortens the context.
+    /// Short of its margin, it would move layers or experts to the CPU.
     pub places_layers: bool,
+    pub shortens_context: bool,
 }

@@ -1,7 +1,15 @@
-//! The ladder: the cheapest changes that make a request fit. Pure, and free of flag names.
+//! The cheapest changes that make a request fit. Pure, and free of flag names.
 
+mod budget;
+mod fitter;
+mod knob;
+mod ladder;
 mod policy;
+mod share;
+mod split;
 
+pub use budget::{Budget, Miss};
+pub use knob::Knob;
 pub use policy::{Keep, Margin, Policy};
 
 use crate::estimate::Usage;
@@ -10,34 +18,12 @@ use crate::request::{Request, Settings};
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub settings: Settings,
+    /// With `Knob::Fitter`, at the placement that the ladder would have chosen.
     pub usage: Usage,
     /// What differs from the request, cheapest first. Empty: the command fits as typed.
     pub changes: Vec<Knob>,
     /// With `Knob::Fitter`: the bytes that the tool's own fitter must leave free on each GPU.
     pub fitter_margins: Option<Vec<u64>>,
-}
-
-/// One thing that a plan can change. Most stand for the field of `Settings` with the like name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Knob {
-    Share,
-    Split,
-    Flash,
-    LoadedModels,
-    Cache,
-    Experts,
-    Batch,
-    Context,
-    Projector,
-    Graphs,
-    Slots,
-    Layers,
-    CacheToRam,
-    Offload,
-    /// The tool's own fitter would cut what fits, so whatever it would decide is spelled out.
-    Pin,
-    /// Layers or experts must move, and the tool's own fitter places them.
-    Fitter,
 }
 
 /// Even the last rung does not fit.
@@ -48,7 +34,64 @@ pub struct Refusal {
     pub usage: Usage,
 }
 
-pub fn plan(request: &Request, _policy: &Policy) -> Result<Plan, Box<Refusal>> {
-    let usage = request.workload.usage(&request.asked);
-    Ok(Plan { settings: request.asked.clone(), usage, changes: Vec::new(), fitter_margins: None })
+pub type Outcome = Result<Plan, Box<Refusal>>;
+
+pub fn plan(request: &Request, policy: &Policy) -> Outcome {
+    Planner { request, policy, budget: &Budget::new(request, policy) }.plan(None)
+}
+
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub request: &'a Request,
+    pub policy: &'a Policy,
+    pub budget: &'a Budget,
+}
+
+impl Planner<'_> {
+    /// The context stays within `max_context` even where more would fit.
+    pub fn plan(self, max_context: Option<u64>) -> Outcome {
+        let mut start = self.request.asked.clone();
+        if let (Some(most), Some(_)) = (max_context, self.request.levers.context) {
+            start.context = start.context.min(most);
+        }
+        let settings = ladder::climb(self, start)
+            .map_err(|settings| Box::new(Refusal { usage: self.usage(&settings), settings }))?;
+        let settings = split::even_out(self, settings);
+        let changes = Knob::changed(self.request, &settings);
+        Ok(fitter::reconcile(self, Plan { usage: self.usage(&settings), settings, changes, fitter_margins: None }))
+    }
+
+    fn usage(self, settings: &Settings) -> Usage {
+        self.request.workload.usage(settings)
+    }
+
+    /// Makes `settings` fit the GPUs by the changes that cost nothing, if any are needed: the split and the share.
+    fn settle(self, settings: &Settings) -> Option<(Settings, Usage)> {
+        let asked = &self.request.asked;
+        let mut settings = Settings { split: asked.split.clone(), share: asked.share, ..settings.clone() };
+        let mut usage = self.usage(&settings);
+        if !self.budget.gpus_hold(&usage) {
+            (settings, usage) = split::rebalance(self, settings, 0)?;
+        }
+        if let Some(percent) = asked.share {
+            settings.share = Some(share::fit(self, percent, &usage)?);
+        }
+        Some((settings, usage))
+    }
+}
+
+/// The highest of `0..=most` that `attempt` accepts, with its result. Whatever it accepts, it must accept less of.
+fn highest<T>(most: u64, mut attempt: impl FnMut(u64) -> Option<T>) -> Option<T> {
+    if let Some(result) = attempt(most) {
+        return Some(result);
+    }
+    let (mut low, mut high, mut best) = (0, most, None);
+    while low < high {
+        let middle = low + (high - low) / 2;
+        match attempt(middle) {
+            Some(result) => (best, low) = (Some(result), middle + 1),
+            None => high = middle,
+        }
+    }
+    best
 }

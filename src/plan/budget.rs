@@ -1,0 +1,84 @@
+//! The check: what each device needs, against what it can give.
+
+use super::{Margin, Policy};
+use crate::estimate::{GpuUse, Usage};
+use crate::request::Request;
+
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub margin: Margin,
+    pub gpus: Vec<Room>,
+    /// `None` skips the RAM check.
+    pub ram: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    /// The free memory, less the reserve and whatever keeps the card below an alarm.
+    pub limit: u64,
+    /// What failed launches showed the estimate to miss.
+    pub shortfall: u64,
+    shares_ram: bool,
+}
+
+/// A device that is asked for more than it can give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Miss {
+    /// `None`: RAM.
+    pub gpu: Option<usize>,
+    pub need: u64,
+    pub limit: u64,
+}
+
+impl Budget {
+    pub fn new(request: &Request, policy: &Policy) -> Self {
+        let rooms = request.gpus.iter().map(|gpu| {
+            let above_ceiling = policy.ceiling.map_or(0, |share| (gpu.total as f64 * (1.0 - share)) as u64);
+            let limit = gpu.free.saturating_sub(policy.reserve.max(above_ceiling));
+            Room { limit, shortfall: 0, shares_ram: gpu.shares_ram }
+        });
+        Self { margin: policy.margin, gpus: rooms.collect(), ram: request.ram.map(|ram| ram.available) }
+    }
+
+    pub fn add_shortfall(&mut self, bytes: &[u64]) {
+        for (room, bytes) in self.gpus.iter_mut().zip(bytes) {
+            room.shortfall = room.shortfall.saturating_add(*bytes);
+        }
+    }
+
+    /// File size × margin + KV cache; 0 with an exact margin.
+    pub fn rule(&self, used: &GpuUse) -> u64 {
+        match self.margin {
+            Margin::Factor(factor) => ((used.file as f64 * factor).round() as u64).saturating_add(used.cache),
+            Margin::Exact => 0,
+        }
+    }
+
+    pub fn need(&self, gpu: usize, used: &GpuUse) -> u64 {
+        match self.rule(used).max(used.itemised()) {
+            0 => 0,
+            need => need.saturating_add(self.gpus[gpu].shortfall),
+        }
+    }
+
+    /// What must stay in RAM, with all that a GPU without memory of its own takes from it.
+    pub fn ram_need(&self, usage: &Usage) -> u64 {
+        let shared = self.gpus.iter().zip(&usage.gpus).filter(|(room, _)| room.shares_ram);
+        shared.map(|(_, used)| used.itemised()).fold(usage.ram.resident, u64::saturating_add)
+    }
+
+    pub fn gpus_hold(&self, usage: &Usage) -> bool {
+        self.misses(usage).all(|miss| miss.gpu.is_none())
+    }
+
+    pub fn ram_holds(&self, usage: &Usage) -> bool {
+        self.ram.is_none_or(|limit| self.ram_need(usage) <= limit)
+    }
+
+    pub fn misses(&self, usage: &Usage) -> impl Iterator<Item = Miss> {
+        let gpus = usage.gpus.iter().enumerate();
+        gpus.map(|(gpu, used)| Miss { gpu: Some(gpu), need: self.need(gpu, used), limit: self.gpus[gpu].limit })
+            .chain(self.ram.map(|limit| Miss { gpu: None, need: self.ram_need(usage), limit }))
+            .filter(|miss| miss.need > miss.limit)
+    }
+}

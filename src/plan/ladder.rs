@@ -1,0 +1,206 @@
+//! The ladder. Each rung turns one knob all the way. Once the settings fit, the rungs are walked back, dearest
+//! first, and each gives back as much as still fits: so every change is as small as will do, and none is needless.
+
+use super::knob::cache_relies_on_flash;
+use super::{Keep, Knob, Planner, highest};
+use crate::request::{CacheType, CacheTypes, Flash, Origin, Settings};
+
+/// How far a context that nobody typed is shortened before anything dearer is tried.
+const AMPLE_CONTEXT: u64 = 16384;
+
+/// Settings that fit, or else those that came closest.
+pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Settings> {
+    let mut climb = Climb { planner, settings: start, steps: Vec::new() };
+    if climb.fits() || climb.cheap_rungs() {
+        return Ok(climb.give_back());
+    }
+    // Context is worth giving up only if that keeps the layers on the GPU.
+    let mut on_gpu = climb.clone();
+    if on_gpu.shrinking_rungs() {
+        return Ok(on_gpu.give_back());
+    }
+    if climb.moving_rung() || climb.shrinking_rungs() {
+        return Ok(climb.give_back());
+    }
+    Err(climb.with_fewest_moved().unwrap_or(climb.settings))
+}
+
+#[derive(Clone)]
+struct Climb<'a> {
+    planner: Planner<'a>,
+    settings: Settings,
+    steps: Vec<Step>,
+}
+
+#[derive(Clone)]
+struct Step {
+    knob: Knob,
+    before: Settings,
+}
+
+/// Each method that takes rungs returns whether the settings now fit.
+impl Climb<'_> {
+    /// Rungs 2 to 6. The first, the split, is tried with every other.
+    fn cheap_rungs(&mut self) -> bool {
+        let (levers, policy) = (&self.planner.request.levers, self.planner.policy);
+        let untyped = |origin: Option<Origin>| origin == Some(Origin::Default);
+        let context = self.context_floor(AMPLE_CONTEXT.max(policy.min_context));
+        let batch = levers.batch.map(|lever| lever.default);
+        (levers.flash && self.step(Knob::Flash, Keep::Flash, |s| s.flash = Flash::On))
+            || (untyped(levers.loaded_models) && self.step(Knob::LoadedModels, Keep::Models, |s| s.loaded_models = 1))
+            || (untyped(levers.slots) && self.one_slot())
+            || (untyped(levers.context.map(|lever| lever.origin)) && self.shorten(context))
+            || levers.caches.iter().any(|&kind| self.compress(kind))
+            || self.step(Knob::Experts, Keep::Experts, |s| s.cpu_experts = s.cpu_experts.max(levers.experts))
+            || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
+    }
+
+    /// Rungs 7 and 8.
+    fn shrinking_rungs(&mut self) -> bool {
+        let levers = &self.planner.request.levers;
+        let batch = levers.batch.map(|lever| lever.least);
+        (levers.context.is_some() && self.shorten(self.context_floor(self.planner.policy.min_context)))
+            || (levers.projector && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false))
+            || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
+            || (levers.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
+            || (levers.loaded_models.is_some() && self.step(Knob::LoadedModels, Keep::Models, |s| s.loaded_models = 1))
+            || (levers.slots.is_some() && self.one_slot())
+    }
+
+    /// Rung 9.
+    fn moving_rung(&mut self) -> bool {
+        let levers = &self.planner.request.levers;
+        let layers_stay = self.planner.policy.keeps(Keep::Layers);
+        (levers.layers && self.step(Knob::Layers, Keep::Layers, |s| s.gpu_layers = 0))
+            || self.step(Knob::Offload, Keep::Layers, |s| s.offloaded_gib = s.offloaded_gib.max(levers.offload_gib))
+            || (layers_stay && levers.cache_to_ram && self.step(Knob::CacheToRam, Keep::Kv, |s| s.cache_on_gpu = false))
+    }
+
+    fn shorten(&mut self, floor: u64) -> bool {
+        self.step(Knob::Context, Keep::Ctx, |s| s.context = s.context.min(floor))
+    }
+
+    fn one_slot(&mut self) -> bool {
+        let fewer = self.with_slots(&self.settings, 1);
+        self.step(Knob::Slots, Keep::Slots, |s| *s = fewer)
+    }
+
+    fn compress(&mut self, kind: CacheType) -> bool {
+        let least = self.planner.policy.min_cache;
+        let allowed = kind.bytes_per_32 >= least.bytes_per_32 || (kind == CacheType::FP8 && least.is_quantised());
+        let works = !self.planner.request.levers.caches_need_flash || self.settings.flash == Flash::On;
+        let CacheTypes { key, value } = self.settings.cache;
+        let smaller = 2 * kind.bytes_per_32 < key.bytes_per_32 + value.bytes_per_32;
+        allowed && works && smaller && self.step(Knob::Cache, Keep::Kv, |s| s.cache = CacheTypes::both(kind))
+    }
+
+    fn step(&mut self, knob: Knob, name: Keep, turn: impl FnOnce(&mut Settings)) -> bool {
+        if self.planner.policy.keeps(name) {
+            return false;
+        }
+        let before = self.settings.clone();
+        turn(&mut self.settings);
+        if self.settings == before {
+            return false;
+        }
+        self.steps.push(Step { knob, before });
+        self.fits()
+    }
+
+    /// Where RAM is what fails, moving everything may not fit although moving less does.
+    fn fits(&mut self) -> bool {
+        let fitting = self.fitting(&self.settings).or_else(|| self.fitting(&self.with_fewest_moved()?));
+        fitting.map(|settings| self.settings = settings).is_some()
+    }
+
+    fn fitting(&self, settings: &Settings) -> Option<Settings> {
+        let (settings, usage) = self.planner.settle(settings)?;
+        self.planner.budget.ram_holds(&usage).then_some(settings)
+    }
+
+    /// With no more weights in RAM than the GPUs require, whether or not RAM holds them. `None` if the GPUs overflow.
+    fn with_fewest_moved(&self) -> Option<Settings> {
+        let on_gpus = |settings: &Settings| Some(self.planner.settle(settings)?.0);
+        let moves = self.steps.iter().rev().filter(|step| step.knob.moves_weights());
+        Some(moves.fold(on_gpus(&self.settings)?, |settings, step| self.undo(step, settings, on_gpus)))
+    }
+
+    fn give_back(&self) -> Settings {
+        let mut settings = self.settings.clone();
+        // Giving back one change can make room for another, as when layers that return take their cache out of RAM.
+        loop {
+            let undo = |settings, step| self.undo(step, settings, |candidate| self.fitting(candidate));
+            let better = self.steps.iter().rev().fold(settings.clone(), undo);
+            if better == settings {
+                return settings;
+            }
+            settings = better;
+        }
+    }
+
+    /// Turns a step's knob back as far as `accept` allows.
+    fn undo(&self, step: &Step, settings: Settings, accept: impl Fn(&Settings) -> Option<Settings>) -> Settings {
+        let notches = self.notches(step, &settings);
+        let attempt = |notch| accept(&self.turned_back(step, &settings, notch + 1, notches));
+        notches.checked_sub(1).and_then(|last| highest(last, attempt)).unwrap_or(settings)
+    }
+
+    /// How many values lie on the way from `now` back to where the step began.
+    fn notches(&self, Step { knob, before }: &Step, now: &Settings) -> u64 {
+        let bytes = |s: &Settings| s.cache.key.bytes_per_32 + s.cache.value.bytes_per_32;
+        match knob {
+            Knob::Context if before.context <= now.context => 0,
+            Knob::Context => before.context.div_ceil(self.context_step(now)) - now.context / self.context_step(now),
+            Knob::Batch => before.batch.div_ceil(now.batch.max(1)).next_power_of_two().ilog2().into(),
+            Knob::Slots => before.slots.saturating_sub(now.slots).into(),
+            Knob::LoadedModels => before.loaded_models.saturating_sub(now.loaded_models).into(),
+            Knob::Layers => before.gpu_layers.saturating_sub(now.gpu_layers).into(),
+            Knob::Experts => now.cpu_experts.saturating_sub(before.cpu_experts).into(),
+            Knob::Offload => now.offloaded_gib.saturating_sub(before.offloaded_gib).into(),
+            Knob::Cache => (bytes(before) > bytes(now)).into(),
+            Knob::Flash if cache_relies_on_flash(self.planner.request, now) => 0,
+            _ => (knob.taken_from(before, now) != *now).into(),
+        }
+    }
+
+    /// `now`, turned back by `notch` of its `notches`.
+    fn turned_back(&self, Step { knob, before }: &Step, now: &Settings, notch: u64, notches: u64) -> Settings {
+        let (mut result, count) = (now.clone(), notch as u32);
+        match knob {
+            Knob::Slots => return self.with_slots(now, now.slots + count),
+            _ if notch == notches => return knob.taken_from(before, now),
+            Knob::Context => result.context = (now.context / self.context_step(now) + notch) * self.context_step(now),
+            Knob::Batch => result.batch <<= count,
+            Knob::LoadedModels => result.loaded_models += count,
+            Knob::Layers => result.gpu_layers += count,
+            Knob::Experts => result.cpu_experts -= count,
+            Knob::Offload => result.offloaded_gib -= count,
+            _ => {}
+        }
+        result
+    }
+
+    /// Where the slots divide the context, each keeps its length.
+    fn with_slots(&self, settings: &Settings, slots: u32) -> Settings {
+        let mut result = Settings { slots, ..settings.clone() };
+        if !self.planner.policy.keeps(Keep::Ctx) {
+            let context = settings.context / self.divisor(settings) * self.divisor(&result);
+            result.context = context.min(self.planner.request.asked.context);
+        }
+        result
+    }
+
+    /// The shortest context that gives each slot `tokens`.
+    fn context_floor(&self, tokens: u64) -> u64 {
+        tokens.max(1).saturating_mul(self.divisor(&self.settings))
+    }
+
+    fn context_step(&self, settings: &Settings) -> u64 {
+        self.planner.request.levers.context.map_or(1, |lever| lever.step) * self.divisor(settings)
+    }
+
+    fn divisor(&self, settings: &Settings) -> u64 {
+        let divided = self.planner.request.levers.context.is_some_and(|lever| lever.divided);
+        if divided { settings.slots.max(1).into() } else { 1 }
+    }
+}

@@ -1,0 +1,51 @@
+//! Rung 1: dividing the layers among several GPUs, in their order.
+
+use super::{Keep, Planner, highest};
+use crate::estimate::Usage;
+use crate::request::Settings;
+use crate::size::MIB;
+
+/// Headroom is evened out to within this.
+const SLACK_STEP: u64 = 64 * MIB;
+
+/// A split that leaves `slack` bytes on every GPU that gets layers. Each GPU takes a run of layers, so if any
+/// split fits, the one that fills each GPU in turn does.
+pub(super) fn rebalance(planner: Planner, mut settings: Settings, slack: u64) -> Option<(Settings, Usage)> {
+    let Planner { request, policy, budget } = planner;
+    // A share of nothing is a wish to keep layers off that GPU.
+    let wanted = |gpu: &usize| request.asked.split.as_ref().is_none_or(|shares| shares[*gpu] > 0.0);
+    let usable: Vec<usize> = (0..request.gpus.len()).filter(wanted).collect();
+    if !request.levers.split || policy.keeps(Keep::Split) || usable.len() < 2 || settings.gpu_layers == 0 {
+        return None;
+    }
+    let has_room =
+        |gpu: usize, usage: &Usage| budget.need(gpu, &usage.gpus[gpu]).saturating_add(slack) <= budget.gpus[gpu].limit;
+    let mut counts = vec![0.0; request.gpus.len()];
+    let mut left = u64::from(settings.gpu_layers);
+    for pair in usable.windows(2) {
+        let (gpu, next) = (pair[0], pair[1]);
+        let mut divide = |taken: u64| {
+            (counts[gpu], counts[next]) = (taken as f32, (left - taken) as f32);
+            settings.split = Some(counts.clone());
+            (taken == 0 || has_room(gpu, &planner.usage(&settings))).then_some(taken)
+        };
+        let taken = highest(left, &mut divide)?;
+        divide(taken);
+        left -= taken;
+    }
+    let usage = planner.usage(&settings);
+    let last_has_room = left == 0 || has_room(*usable.last()?, &usage);
+    (last_has_room && budget.gpus_hold(&usage)).then_some((settings, usage))
+}
+
+/// Replaces a split of ours, which fills the first GPUs to the brim, by the one that leaves each the most room.
+pub(super) fn even_out(planner: Planner, settings: Settings) -> Settings {
+    if settings.split == planner.request.asked.split {
+        return settings;
+    }
+    let roomiest = planner.budget.gpus.iter().map(|room| room.limit).max().unwrap_or(0);
+    let attempt = |steps| {
+        rebalance(planner, settings.clone(), steps * SLACK_STEP).filter(|(_, usage)| planner.budget.ram_holds(usage))
+    };
+    highest(roomiest / SLACK_STEP, attempt).map_or(settings, |(even, _)| even)
+}
