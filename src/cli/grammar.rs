@@ -95,9 +95,11 @@ fn config() -> Arg {
 }
 
 fn option(setting: &'static Setting) -> Arg {
-    let long_help = format!("{}\n\n{}\n\n[env: {}]", setting.summary, setting.details, setting.variable());
+    let choices = Some((setting.choices)()).filter(|words| words.len() > 1);
+    let choices = choices.map(|words| format!("[values: {}]\n", words.join(", "))).unwrap_or_default();
+    let long_help = format!("{}\n\n{}\n\n{choices}[env: {}]", setting.summary, setting.details, setting.variable());
     let arg = Arg::new(setting.name).long(setting.name).value_parser(Checked(setting));
-    let arg = arg.help(setting.summary).long_help(long_help).hide_possible_values(true);
+    let arg = arg.help(setting.summary).long_help(long_help).hide_possible_values(setting.shape != Shape::Switch);
     match setting.shape {
         Shape::Switch => arg.num_args(0).default_missing_value("true").action(ArgAction::Set),
         Shape::Value(name) => arg.value_name(name),
