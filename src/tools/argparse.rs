@@ -1,1 +1,0 @@
-//! The grammar of Python's argparse, which KoboldCpp and vLLM share.
