@@ -3,13 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
+
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::launch::find;
 use crate::note::Note;
 use crate::options::{Options, Sources};
-use crate::plan::{Plan, Refusal};
-use crate::tools::{Job, Rewrite, Tool};
+use crate::plan::{Budget, Outcome, Planner};
+use crate::state::learned;
+use crate::tools::{Host, Job, Rewrite, TOOLS, Tool};
 
 pub struct Guard<'a> {
     pub typed: CommandLine,
@@ -41,7 +44,8 @@ pub enum Judgement {
 pub struct Judged {
     pub job: Job,
     pub options: Options,
-    pub outcome: Result<Plan, Box<Refusal>>,
+    pub budget: Budget,
+    pub outcome: Outcome,
     /// The typed command, unless the plan has changes.
     pub rewrite: Rewrite,
     pub notes: Vec<Note>,
@@ -57,7 +61,51 @@ impl<'a> Guard<'a> {
     }
 
     /// Reads the machine afresh each time.
-    pub fn judge(&self, _circumstances: &Circumstances) -> Judgement {
-        Judgement::NoModel
+    pub fn judge(&self, circumstances: &Circumstances) -> Judgement {
+        match self.try_to_judge(circumstances) {
+            Ok(None) => Judgement::NoModel,
+            Ok(Some(judged)) => Judgement::Judged(Box::new(judged)),
+            Err(cause) => Judgement::Unknown(cause),
+        }
+    }
+
+    fn try_to_judge(&self, circumstances: &Circumstances) -> Result<Option<Judged>> {
+        let tool = self.tool.with_context(|| {
+            let names = TOOLS.map(|tool| tool.name).join(", ");
+            format!("it is none of {names}; `--tool` names one that goes by another name")
+        })?;
+        let host = Host::new(self.env, &self.options, self.executable.as_deref(), circumstances.patience);
+        let Some(mut job) = (tool.read)(&self.typed, &host)? else { return Ok(None) };
+
+        let options = self.sources.resolve(Some(tool.name), Some(&job.model));
+        let mut budget = Budget::new(&job.request, &options.policy);
+        budget.add_shortfall(&learned::recall(self.env, tool, &mut job));
+        budget.add_shortfall(&circumstances.shortfall);
+        let planner = Planner { request: &job.request, policy: &options.policy, budget: &budget };
+        let mut outcome = planner.plan(circumstances.max_context);
+        outcome.iter_mut().for_each(|plan| job.writer.amend(plan));
+
+        let rewrite = match &outcome {
+            Ok(plan) if !plan.changes.is_empty() => job.writer.write(plan),
+            _ => Rewrite { command: self.typed.clone(), ..Rewrite::default() },
+        };
+        let machine_notes = host.into_machine().map(|machine| machine.notes).unwrap_or_default();
+        let notes = [machine_notes, job.notes.clone(), rewrite.notes.clone()].concat();
+        Ok(Some(Judged { job, options, budget, outcome, rewrite, notes }))
+    }
+}
+
+impl Judged {
+    pub fn fits_as_typed(&self) -> bool {
+        self.outcome.as_ref().is_ok_and(|plan| plan.changes.is_empty())
+    }
+
+    /// Whether the plan is carried out. Otherwise the command runs as typed, whatever the verdict.
+    pub fn is_binding(&self) -> bool {
+        !self.options.force && !self.job.advisory
+    }
+
+    pub fn planner(&self) -> Planner<'_> {
+        Planner { request: &self.job.request, policy: &self.options.policy, budget: &self.budget }
     }
 }

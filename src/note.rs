@@ -8,4 +8,6 @@ pub enum Note {
     Hint(String),
     /// Explains the plan. Shown with a change or a refusal, in `check` and under `--verbose`.
     Info(String),
+    /// This file is shorter than its header says. That is enough for a plan, but not for a launch.
+    Incomplete(String),
 }

@@ -158,7 +158,6 @@ pub struct Levers {
     /// The most that `Settings::offloaded_gib` can be.
     pub offload_gib: u32,
     pub share: bool,
-    pub loaded_models: Option<Origin>,
     pub fitter: Option<Fitter>,
 }
 

@@ -23,6 +23,8 @@ pub enum Knob {
     Pin,
     /// Layers or experts must move, and the tool's own fitter places them.
     Fitter,
+    /// The VRAM that the tool itself leaves free when it places a model.
+    Headroom,
 }
 
 impl Knob {
@@ -69,7 +71,7 @@ impl Knob {
             Self::Layers => result.gpu_layers = source.gpu_layers,
             Self::CacheToRam => result.cache_on_gpu = source.cache_on_gpu,
             Self::Offload => result.offloaded_gib = source.offloaded_gib,
-            Self::Pin | Self::Fitter => {}
+            Self::Pin | Self::Fitter | Self::Headroom => {}
         }
         result
     }

@@ -47,7 +47,6 @@ impl Climb<'_> {
         let context = self.context_floor(AMPLE_CONTEXT.max(policy.min_context));
         let batch = levers.batch.map(|lever| lever.default);
         (levers.flash && self.step(Knob::Flash, Keep::Flash, |s| s.flash = Flash::On))
-            || (untyped(levers.loaded_models) && self.step(Knob::LoadedModels, Keep::Models, |s| s.loaded_models = 1))
             || (untyped(levers.slots) && self.one_slot())
             || (untyped(levers.context.map(|lever| lever.origin)) && self.shorten(context))
             || levers.caches.iter().any(|&kind| self.compress(kind))
@@ -63,7 +62,6 @@ impl Climb<'_> {
             || (levers.projector && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false))
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
             || (levers.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
-            || (levers.loaded_models.is_some() && self.step(Knob::LoadedModels, Keep::Models, |s| s.loaded_models = 1))
             || (levers.slots.is_some() && self.one_slot())
     }
 
@@ -153,7 +151,6 @@ impl Climb<'_> {
             Knob::Context => before.context.div_ceil(self.context_step(now)) - now.context / self.context_step(now),
             Knob::Batch => before.batch.div_ceil(now.batch.max(1)).next_power_of_two().ilog2().into(),
             Knob::Slots => before.slots.saturating_sub(now.slots).into(),
-            Knob::LoadedModels => before.loaded_models.saturating_sub(now.loaded_models).into(),
             Knob::Layers => before.gpu_layers.saturating_sub(now.gpu_layers).into(),
             Knob::Experts => now.cpu_experts.saturating_sub(before.cpu_experts).into(),
             Knob::Offload => now.offloaded_gib.saturating_sub(before.offloaded_gib).into(),
@@ -171,7 +168,6 @@ impl Climb<'_> {
             _ if notch == notches => return knob.taken_from(before, now),
             Knob::Context => result.context = (now.context / self.context_step(now) + notch) * self.context_step(now),
             Knob::Batch => result.batch <<= count,
-            Knob::LoadedModels => result.loaded_models += count,
             Knob::Layers => result.gpu_layers += count,
             Knob::Experts => result.cpu_experts -= count,
             Knob::Offload => result.offloaded_gib -= count,

@@ -50,6 +50,11 @@ pub struct Planner<'a> {
 impl Planner<'_> {
     /// The context stays within `max_context` even where more would fit.
     pub fn plan(self, max_context: Option<u64>) -> Outcome {
+        Ok(fitter::reconcile(self, self.own_plan(max_context)?))
+    }
+
+    /// The plan as if the tool had no fitter of its own.
+    pub fn own_plan(self, max_context: Option<u64>) -> Outcome {
         let mut start = self.request.asked.clone();
         if let (Some(most), Some(_)) = (max_context, self.request.levers.context) {
             start.context = start.context.min(most);
@@ -58,7 +63,7 @@ impl Planner<'_> {
             .map_err(|settings| Box::new(Refusal { usage: self.usage(&settings), settings }))?;
         let settings = split::even_out(self, settings);
         let changes = Knob::changed(self.request, &settings);
-        Ok(fitter::reconcile(self, Plan { usage: self.usage(&settings), settings, changes, fitter_margins: None }))
+        Ok(Plan { usage: self.usage(&settings), settings, changes, fitter_margins: None })
     }
 
     fn usage(self, settings: &Settings) -> Usage {

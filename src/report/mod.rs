@@ -1,7 +1,16 @@
 //! Everything that the user reads.
 
+pub mod annotation;
+pub mod breakdown;
+mod changes;
+mod hints;
+pub mod json;
+mod quants;
+pub mod secrets;
+pub mod summary;
 pub mod terminal;
 
+use self::summary::Occasion;
 use crate::guard::{Guard, Judged, Judgement};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -11,10 +20,42 @@ pub enum Format {
     Json,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Fits,
+    Adjusted,
+    Refused,
+    Unknown,
+}
+
+impl Verdict {
+    pub fn of(judgement: &Judgement) -> Self {
+        match judgement {
+            Judgement::NoModel => Self::Fits,
+            Judgement::Unknown(_) => Self::Unknown,
+            Judgement::Judged(judged) if judged.fits_as_typed() => Self::Fits,
+            Judgement::Judged(judged) if judged.outcome.is_ok() => Self::Adjusted,
+            Judgement::Judged(_) => Self::Refused,
+        }
+    }
+}
+
 /// The lines that go before a launch, on stderr.
-pub fn announce(_guard: &Guard, _judgement: &Judgement) {}
+pub fn announce(guard: &Guard, judgement: &Judgement) {
+    tell(guard, judgement, Occasion::Launch);
+}
+
+pub fn tell(guard: &Guard, judgement: &Judgement, occasion: Occasion) {
+    if let Judgement::Judged(judged) = judgement
+        && judged.options.verbose
+    {
+        terminal::say_styled(breakdown::tables(judged));
+    }
+    summary::lines(guard, judgement, occasion).iter().for_each(terminal::say);
+}
 
 /// One plain line for each change, as in `context 32768 → 17408`. Free of secrets.
-pub fn change_lines(_judged: &Judged) -> Vec<String> {
-    Vec::new()
+pub fn change_lines(judged: &Judged) -> Vec<String> {
+    changes::of(judged).iter().map(ToString::to_string).collect()
 }

@@ -10,11 +10,16 @@ pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
-/// Makes control characters, and those that reverse the direction of text, visible.
+/// Control characters, and those that reverse the direction of text.
+fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Makes what could steer a terminal visible.
 pub fn plain(text: impl Display) -> String {
     let mut shown = String::new();
     for c in text.to_string().chars() {
-        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        match is_unsafe(c) {
             true => shown.extend(c.escape_default()),
             false => shown.push(c),
         }
@@ -24,12 +29,34 @@ pub fn plain(text: impl Display) -> String {
 
 /// One line on stderr, under our name, since it lands in the tool's log.
 pub fn say(text: impl Display) {
-    let _ = anstream::stderr().write_all(format!("{BOLD}vramguard:{BOLD:#} {}\n", plain(text)).as_bytes());
+    say_styled(format_args!("{BOLD}vramguard:{BOLD:#} {}\n", plain(text)));
+}
+
+/// Whole lines on stderr, with styles where it wants them. Foreign text must be `plain` already.
+pub fn say_styled(text: impl Display) {
+    let _ = anstream::stderr().write_all(text.to_string().as_bytes());
 }
 
 /// Writes to stdout, with styles only where it is a terminal that wants them. Foreign text must be `plain` already.
 pub fn print(text: impl Display) {
     let _ = anstream::stdout().write_all(text.to_string().as_bytes());
+}
+
+/// Writes to stdout unfiltered, for what a program will read.
+pub fn print_bytes(bytes: &[u8]) {
+    let _ = std::io::stdout().write_all(bytes);
+}
+
+/// JSON escapes the ASCII control characters itself; the others become escapes that read back the same.
+pub fn print_json(value: &impl serde::Serialize) {
+    let mut shown = String::new();
+    for c in serde_json::to_string_pretty(value).unwrap_or_default().chars() {
+        match c != '\n' && is_unsafe(c) {
+            true => shown += &format!("\\u{:04x}", u32::from(c)),
+            false => shown.push(c),
+        }
+    }
+    print_bytes((shown + "\n").as_bytes());
 }
 
 /// `used` of `total` as a bar `width` cells wide, coloured by how full it is.

@@ -71,6 +71,9 @@ pub struct Job {
 }
 
 pub trait Writer {
+    /// Adds the changes that concern no single load, such as how many models may be loaded together.
+    fn amend(&self, _plan: &mut Plan) {}
+
     /// Called only for a plan with changes.
     fn write(&self, plan: &Plan) -> Rewrite;
 }

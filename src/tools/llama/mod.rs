@@ -1,11 +1,125 @@
-//! `llama-server`.
+//! llama.cpp's `llama-server`, also spelled `llama serve`.
 
-use super::{Habits, Tool};
+pub mod args;
+pub mod build;
+pub mod config_file;
+mod devices;
+mod flags;
+mod levers;
+mod load;
+mod models;
+mod remarks;
+mod settings;
+mod write;
+
+use anyhow::{Result, bail};
+
+use self::args::Args;
+use self::build::Build;
+use self::devices::Devices;
+use self::flags::{Known, Role};
+use self::models::Models;
+use self::settings::Slots;
+use self::write::LlamaWriter;
+use super::{Habits, Host, Job, Tool};
+use crate::command::CommandLine;
+use crate::estimate::ggml::{self, Load, NEWEST_KNOWN_BUILD, Tensors};
+use crate::machine::Order;
+use crate::request::{Request, Settings};
 
 pub static TOOL: Tool = Tool {
     name: "llama-server",
-    recognises: |command| command.name() == "llama-server",
-    read: |_, _| anyhow::bail!("llama-server is not supported"),
-    habits: |_| Habits::default(),
-    secret_flags: &[],
+    recognises: |command| command.name() == "llama" || command.name().starts_with("llama-server"),
+    read,
+    habits: |_| Habits { out_of_memory: OUT_OF_MEMORY, ..Habits::default() },
+    secret_flags: &["--api-key", "-hft", "--hf-token"],
 };
+
+/// What ggml's CUDA, ROCm, Vulkan and Metal backends print, at load or in the middle of a request.
+pub const OUT_OF_MEMORY: &[&str] = &[
+    "cudaMalloc failed: out of memory",
+    "CUDA error: out of memory",
+    "ROCm error: out of memory",
+    "Device memory allocation of size",
+    "ErrorOutOfDeviceMemory",
+    "error: failed to allocate buffer, size",
+];
+
+fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+    let first_word = command.args.first().and_then(|word| word.to_str());
+    let verb = first_word.filter(|word| ["serve", "server"].contains(word));
+    let only_informs = first_word.and_then(Known::named).is_some_and(|known| known.role == Role::Info);
+    if only_informs || (command.name() == "llama" && verb.is_none()) {
+        return Ok(None);
+    }
+    let build = match host.executable {
+        Some(executable) => Build::of(executable, verb, host.env)?,
+        None => Build::newest(),
+    };
+    let config = if build.number > NEWEST_KNOWN_BUILD { config_file::read(host.env)? } else { Vec::new() };
+    let args = Args::parse(&build, &config, host.env, &command.args, verb.iter().len())?;
+    if args.last(Role::Info).is_some() {
+        return Ok(None);
+    }
+    if let Some(given) = args.last(Role::Opaque) {
+        bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
+    }
+    job(command, args, build, host).map(Some)
+}
+
+fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<Job> {
+    let models = Models::read(&args, &build, host)?;
+    let machine = host.machine()?;
+    let mut devices = Devices::new(&args, machine.visible(host.env, Order::Driver))?;
+    let slots = Slots::read(&args, &build)?;
+    let load = load::describe(&args, &build, &models, slots, &mut devices)?;
+    let defaults = settings::asked(&args, &build, &models.main, slots)?;
+    let asked = Settings {
+        gpu_layers: if devices.own == 0 { 0 } else { defaults.gpu_layers },
+        split: devices.split(&args)?,
+        cpu_experts: typed_experts(&load),
+        ..defaults
+    };
+    let levers = levers::offered(&args, &build, &load, &asked, slots)?;
+    let notes = [models.notes, remarks::on(&args, &load, &asked)].concat();
+    let ready_url = health_url(&args, &build);
+    let writer = LlamaWriter {
+        typed: command.clone(),
+        asked: asked.clone(),
+        fitter: levers.fitter.clone(),
+        own_gpus: devices.own,
+        overrides_compete: load.overrides.iter().any(|rule| rule.gpu.is_some()),
+        args,
+        build,
+        slots,
+    };
+    let (gpus, layers, rough) = (load.gpus.clone(), load.model.layers, load.rough());
+    Ok(Job {
+        request: Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough },
+        writer: Box::new(writer),
+        model: models.name,
+        file: models.source.path().map(Into::into),
+        notes,
+        ready_url,
+        advisory: false,
+    })
+}
+
+/// `-ncmoe` accumulates, so the largest counts.
+fn typed_experts(load: &Load) -> u32 {
+    let blocks = |rule: &ggml::Override| if let Tensors::Experts(blocks) = rule.tensors { blocks } else { 0 };
+    load.overrides.iter().map(blocks).max().unwrap_or(0).min(load.model.expert_blocks)
+}
+
+fn health_url(args: &Args, build: &Build) -> Option<String> {
+    let host = match args.text(Role::Host) {
+        None | Some("0.0.0.0") => "127.0.0.1".to_owned(),
+        Some("::") => "[::1]".to_owned(),
+        Some(socket) if socket.ends_with(".sock") => return None,
+        Some(address) if address.contains(':') => format!("[{address}]"),
+        Some(name) => name.to_owned(),
+    };
+    let port = args.number(Role::Port, 1..=u16::MAX.into()).ok()?.or(build.default_number(Role::Port))?;
+    let prefix = args.text(Role::ApiPrefix).unwrap_or_default();
+    args.value(Role::Certificate).is_none().then(|| format!("http://{host}:{port}{prefix}/health"))
+}

@@ -1,0 +1,99 @@
+//! A table of where the memory goes, with a bar for each GPU.
+
+use std::fmt::Write;
+
+use super::summary::device;
+use super::terminal::{BOLD, bar, plain};
+use crate::estimate::{GpuUse, Usage};
+use crate::guard::Judged;
+use crate::plan::Margin;
+use crate::size::Size;
+
+const LABEL_WIDTH: usize = 22;
+const CELL_WIDTH: usize = 12;
+const BAR_WIDTH: usize = 28;
+
+struct Column {
+    title: &'static str,
+    usage: Usage,
+}
+
+pub fn tables(judged: &Judged) -> String {
+    let request = &judged.job.request;
+    let mut columns = vec![Column { title: "as typed", usage: request.workload.usage(&request.asked) }];
+    match &judged.outcome {
+        Ok(_) if judged.fits_as_typed() => {}
+        Ok(plan) => columns.push(Column { title: "planned", usage: plan.usage.clone() }),
+        Err(refusal) => columns.push(Column { title: "at best", usage: refusal.usage.clone() }),
+    }
+    let mut table = Table { text: String::new(), columns: &columns };
+    (0..request.gpus.len()).for_each(|gpu| table.gpu(judged, gpu));
+    table.ram(judged);
+    table.text
+}
+
+struct Table<'a> {
+    text: String,
+    columns: &'a [Column],
+}
+
+impl Table<'_> {
+    fn gpu(&mut self, judged: &Judged, index: usize) {
+        let (request, budget) = (&judged.job.request, &judged.budget);
+        let (gpu, room) = (&request.gpus[index], budget.gpus[index]);
+        self.heading(&format!(
+            "{}: {} free of {}",
+            plain(device(request, Some(index))),
+            Size(gpu.free),
+            Size(gpu.total)
+        ));
+        let mut row = |label: &str, bytes: &dyn Fn(&GpuUse) -> u64| self.row(label, |usage| bytes(&usage.gpus[index]));
+        row("weights", &|used| used.weights);
+        row("KV cache and state", &|used| used.cache);
+        row("compute", &|used| used.compute);
+        row("runtime", &|used| used.runtime);
+        row("itemised", &GpuUse::itemised);
+        if let Margin::Factor(factor) = budget.margin {
+            row(&format!("file × {factor} + KV"), &|used| budget.rule(used));
+        }
+        if room.shortfall > 0 {
+            row("learned shortfall", &|_| room.shortfall);
+        }
+        row("need", &|used| budget.need(index, used));
+        for Column { title, usage } in self.columns {
+            let need = budget.need(index, &usage.gpus[index]);
+            let percent = (100.0 * need as f64 / room.limit.max(1) as f64).min(9999.0);
+            self.line(format_args!(
+                "  {title:9}{} {percent:3.0}% of {}",
+                bar(need, room.limit, BAR_WIDTH),
+                Size(room.limit)
+            ));
+        }
+        self.text.push('\n');
+    }
+
+    fn ram(&mut self, judged: &Judged) {
+        let available = judged.budget.ram.map_or("not checked".into(), |bytes| format!("{} available", Size(bytes)));
+        self.heading(&format!("RAM: {available}"));
+        self.row("must stay resident", |usage| judged.budget.ram_need(usage));
+        self.row("mapped weights", |usage| usage.ram.mapped);
+        self.row("prompt caches, up to", |usage| usage.ram.prompt_cache);
+        self.text.push('\n');
+    }
+
+    fn heading(&mut self, title: &str) {
+        self.line(format_args!("{BOLD}{title}{BOLD:#}"));
+        let titles: String = self.columns.iter().map(|column| format!("{:>CELL_WIDTH$}", column.title)).collect();
+        self.line(format_args!("  {:LABEL_WIDTH$}{titles}", ""));
+    }
+
+    fn row(&mut self, label: &str, bytes: impl Fn(&Usage) -> u64) {
+        let cells: String =
+            self.columns.iter().map(|column| format!("{:>CELL_WIDTH$}", Size(bytes(&column.usage)))).collect();
+        self.line(format_args!("  {label:LABEL_WIDTH$}{cells}"));
+    }
+
+    fn line(&mut self, text: std::fmt::Arguments) {
+        let _ = writeln!(self.text, "{text}");
+    }
+}

@@ -1,0 +1,102 @@
+//! What would lose less. Each hint is a plan made again under other circumstances.
+
+use super::{changes, quants};
+use crate::guard::Judged;
+use crate::note::Note;
+use crate::plan::{Budget, Keep, Knob, Margin, Outcome, Planner};
+use crate::size::{MIB, Size};
+
+/// Smaller holders are a desktop's own, and not worth closing.
+const NOTABLE_HOLDER: u64 = 128 * MIB;
+const HOLDERS_NAMED: usize = 3;
+
+pub fn all(judged: &Judged) -> Vec<Note> {
+    let mut notes: Vec<_> = ram_warnings(judged).into_iter().collect();
+    notes.extend(judged.job.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
+    if costs_something(&judged.outcome) {
+        let hints = [holders(judged), exact_margin(judged), quants::hint(judged), kept_settings(judged)];
+        notes.extend(hints.into_iter().flatten().map(Note::Hint));
+    }
+    notes
+}
+
+fn costs_something(outcome: &Outcome) -> bool {
+    let is_free = |knob: &Knob| matches!(knob, Knob::Pin | Knob::Split | Knob::Flash | Knob::Headroom);
+    !outcome.as_ref().is_ok_and(|plan| plan.changes.iter().all(is_free))
+}
+
+fn ram_warnings(judged: &Judged) -> Option<Note> {
+    let usage = &judged.outcome.as_ref().ok()?.usage;
+    let left = judged.budget.ram?.saturating_sub(judged.budget.ram_need(usage));
+    let text = match left.checked_sub(usage.ram.mapped) {
+        None => format!(
+            "{} of weights stay on the CPU, but RAM has room for {}: expect it to wait for the disk",
+            Size(usage.ram.mapped),
+            Size(left)
+        ),
+        Some(left) if usage.ram.prompt_cache > left => {
+            format!("prompt caches may grow to {}, but RAM has room for {}", Size(usage.ram.prompt_cache), Size(left))
+        }
+        Some(_) => return None,
+    };
+    Some(Note::Warning(text))
+}
+
+fn holders(judged: &Judged) -> Option<String> {
+    let gpus = &judged.job.request.gpus;
+    let held = |pid, gpu: usize| {
+        gpus[gpu].holders.iter().filter(|holder| holder.pid == pid).filter_map(|holder| holder.bytes).sum::<u64>()
+    };
+    let in_all = |holder: &'_ crate::machine::Holder| (0..gpus.len()).map(|gpu| held(holder.pid, gpu)).sum::<u64>();
+    let mut holders: Vec<_> =
+        gpus.iter().flat_map(|gpu| &gpu.holders).filter(|holder| in_all(holder) >= NOTABLE_HOLDER).collect();
+    holders.sort_by_key(|holder| (std::cmp::Reverse(in_all(holder)), holder.pid));
+    holders.dedup_by_key(|holder| holder.pid);
+
+    let largest = holders.first()?;
+    let mut budget = judged.budget.clone();
+    budget.gpus.iter_mut().enumerate().for_each(|(gpu, room)| room.limit += held(largest.pid, gpu));
+    let named = holders
+        .iter()
+        .take(HOLDERS_NAMED)
+        .map(|holder| format!("{} (pid {}) holds {}", holder.name, holder.pid, Size(in_all(holder))));
+    let subject = if holders.len() == 1 { "it" } else { &largest.name };
+    let effect = match gain(judged, &budget) {
+        Some(gain) => format!("without {subject} {gain}"),
+        None => format!("closing {subject} would not be enough"),
+    };
+    Some(format!("{}; {effect}", named.collect::<Vec<_>>().join(", ")))
+}
+
+fn exact_margin(judged: &Judged) -> Option<String> {
+    let budget = Budget { margin: Margin::Exact, ..judged.budget.clone() };
+    let gain = (judged.budget.margin != Margin::Exact).then(|| gain(judged, &budget))??;
+    Some(format!("with `--margin exact` {gain}"))
+}
+
+fn kept_settings(judged: &Judged) -> Option<String> {
+    let mut policy = judged.options.policy.clone();
+    let kept: Vec<Keep> = std::mem::take(&mut policy.keep);
+    let would_fit = || Planner { policy: &policy, ..judged.planner() }.plan(None).is_ok();
+    (judged.outcome.is_err() && !kept.is_empty() && would_fit())
+        .then(|| "without `--keep` it can be made to fit".into())
+}
+
+/// What the user would get back under `budget`, if anything.
+fn gain(judged: &Judged, budget: &Budget) -> Option<String> {
+    let request = &judged.job.request;
+    // The ladder's own placement shows the gain even where the tool's fitter would take over.
+    let better = Planner { budget, ..judged.planner() }.own_plan(None);
+    if !costs_something(&better) {
+        return Some("the command fits as typed".into());
+    }
+    let better = better.ok()?;
+    let Ok(now) = judged.planner().own_plan(None) else { return Some("it can be made to fit".into()) };
+    // Only the dearest change counts: cheaper ones may trade against it.
+    let knob = *now.changes.iter().rfind(|knob| **knob != Knob::Split)?;
+    let (was, then) = (changes::describe(knob, request, &now), changes::describe(knob, request, &better));
+    match better.changes.contains(&knob) {
+        false => Some(format!("{} would stay {}", was.label, was.from)),
+        true => (then.to != was.to).then(|| format!("{} would be {}, not {}", was.label, then.to, was.to)),
+    }
+}

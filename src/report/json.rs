@@ -1,0 +1,110 @@
+//! `check --format json`. Scripts rely on these fields: add to them, but never rename or remove one.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::changes::{self, Change};
+use super::summary::{self, Occasion};
+use super::{Verdict, secrets};
+use crate::estimate::Usage;
+use crate::guard::{Guard, Judged, Judgement};
+use crate::plan::Knob;
+use crate::request::Settings;
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Report {
+    schema: u32,
+    verdict: Verdict,
+    asked: Option<Estimate>,
+    planned: Option<Estimate>,
+    changes: Vec<Change>,
+    notes: Vec<String>,
+    command: Vec<String>,
+    env: BTreeMap<String, Option<String>>,
+}
+
+#[derive(Serialize)]
+struct Estimate {
+    context: u64,
+    /// `None` where the tool's own fitter decides.
+    gpu_layers: Option<u32>,
+    layers: u32,
+    slots: u32,
+    kv_type: String,
+    ram_bytes: u64,
+    mapped_bytes: u64,
+    gpus: Vec<GpuEstimate>,
+}
+
+#[derive(Serialize)]
+struct GpuEstimate {
+    name: String,
+    free_bytes: u64,
+    weights_bytes: u64,
+    kv_bytes: u64,
+    compute_bytes: u64,
+    runtime_bytes: u64,
+    rule_bytes: u64,
+    learned_bytes: u64,
+    need_bytes: u64,
+}
+
+impl Report {
+    pub fn new(guard: &Guard, judgement: &Judgement) -> Self {
+        let judged = if let Judgement::Judged(judged) = judgement { Some(judged.as_ref()) } else { None };
+        let command = secrets::hidden(judged.map_or(&guard.typed, |judged| &judged.rewrite.command), guard.tool);
+        let text = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
+        Self {
+            schema: SCHEMA,
+            verdict: Verdict::of(judgement),
+            asked: judged.map(asked),
+            planned: judged.and_then(planned),
+            changes: judged.map(changes::of).unwrap_or_default(),
+            notes: match judged {
+                Some(judged) => summary::notes(judged, Occasion::Check).map(summary::label).collect(),
+                None => summary::lines(guard, judgement, Occasion::Check),
+            },
+            command: command.words().map(text).collect(),
+            env: command.env.iter().map(|(name, value)| (name.clone(), value.as_deref().map(text))).collect(),
+        }
+    }
+}
+
+fn asked(judged: &Judged) -> Estimate {
+    let request = &judged.job.request;
+    estimate(judged, &request.asked, &request.workload.usage(&request.asked))
+}
+
+fn planned(judged: &Judged) -> Option<Estimate> {
+    let plan = judged.outcome.as_ref().ok()?;
+    let mut estimate = estimate(judged, &plan.settings, &plan.usage);
+    estimate.gpu_layers.take_if(|_| plan.changes.contains(&Knob::Fitter));
+    Some(estimate)
+}
+
+fn estimate(Judged { job, budget, .. }: &Judged, settings: &Settings, usage: &Usage) -> Estimate {
+    let gpus = job.request.gpus.iter().zip(&usage.gpus).enumerate().map(|(index, (gpu, used))| GpuEstimate {
+        name: gpu.name.clone(),
+        free_bytes: gpu.free,
+        weights_bytes: used.weights,
+        kv_bytes: used.cache,
+        compute_bytes: used.compute,
+        runtime_bytes: used.runtime,
+        rule_bytes: budget.rule(used),
+        learned_bytes: budget.gpus[index].shortfall,
+        need_bytes: budget.need(index, used),
+    });
+    Estimate {
+        context: settings.context,
+        gpu_layers: Some(settings.gpu_layers),
+        layers: job.request.layers,
+        slots: settings.slots,
+        kv_type: changes::cache(settings.cache),
+        ram_bytes: budget.ram_need(usage),
+        mapped_bytes: usage.ram.mapped,
+        gpus: gpus.collect(),
+    }
+}

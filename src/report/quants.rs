@@ -1,0 +1,83 @@
+//! The hint about a smaller file of the same model.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use regex_lite::Regex;
+
+use crate::estimate::{GpuUse, Usage};
+use crate::guard::Judged;
+use crate::plan::Knob;
+use crate::size::{MIB, Size};
+
+/// No quant is smaller than this part of another: the extremes are about 1.6 and 16 bits a weight.
+const SMALLEST_RATIO: f64 = 0.1;
+/// Naming a size is no help where only the roughest quants would reach it.
+const USEFUL_RATIO: f64 = 0.45;
+const MOST_FILES: usize = 4096;
+
+pub fn hint(judged: &Judged) -> Option<String> {
+    let file = judged.job.file.as_deref()?;
+    let (usage, loss) = without_the_loss(judged)?;
+    let ratio = largest_ratio(judged, &usage)?;
+    let (own, siblings) = family(file);
+    let most = (own? as f64 * ratio) as u64;
+    let plausible = (own? as f64 * SMALLEST_RATIO) as u64..=most;
+    match siblings.into_iter().filter(|(_, bytes)| plausible.contains(bytes)).max_by_key(|(_, bytes)| *bytes) {
+        Some((name, bytes)) => Some(format!("{name} ({}), in the same folder, would {loss}", Size(bytes))),
+        None => (ratio >= USEFUL_RATIO).then(|| format!("a quant of at most {} would {loss}", Size(most))),
+    }
+}
+
+/// The usage with the dear changes undone, and what undoing them means.
+fn without_the_loss(judged: &Judged) -> Option<(Usage, &'static str)> {
+    let request = &judged.job.request;
+    let Ok(plan) = &judged.outcome else { return Some((request.workload.usage(&request.asked), "fit as typed")) };
+    let (knobs, loss): (&[Knob], _) = match plan.changes.iter().any(|knob| knob.moves_weights()) {
+        true => (&[Knob::Layers, Knob::Experts], "stay wholly on the GPU"),
+        false if plan.changes.contains(&Knob::Context) => (&[Knob::Context], "keep the full context"),
+        false => return None,
+    };
+    let settings =
+        knobs.iter().fold(plan.settings.clone(), |settings, knob| knob.taken_from(&request.asked, &settings));
+    Some((request.workload.usage(&settings), loss))
+}
+
+/// The largest part of today's weights that fits, in whole percents.
+fn largest_ratio(judged: &Judged, usage: &Usage) -> Option<f64> {
+    let fits = |ratio: &f64| {
+        let scale = |bytes| (bytes as f64 * ratio) as u64;
+        let lighter =
+            usage.gpus.iter().map(|used| GpuUse { weights: scale(used.weights), file: scale(used.file), ..*used });
+        judged.budget.gpus_hold(&Usage { gpus: lighter.collect(), ram: usage.ram })
+    };
+    (1..=100).rev().map(|percent| f64::from(percent) / 100.0).find(fits).filter(|&ratio| ratio < 1.0)
+}
+
+/// The size of `file` with its shards, and the first file and size of each other quant of the same model beside it.
+fn family(file: &Path) -> (Option<u64>, Vec<(String, u64)>) {
+    let shard = Regex::new(r"(?i)(-\d{5}-of-\d{5})?\.gguf$").expect("a valid pattern");
+    let quant = Regex::new(r"(?i)[-._](ud-|i1-)?(i?q\d(_[a-z0-9]{1,2})*|tq\d_\d|b?f16|f32|mxfp4(_moe)?)$")
+        .expect("a valid pattern");
+    let own_name = file.file_name().unwrap_or_default().to_string_lossy();
+    let own_stem = shard.replace(&own_name, "");
+    let model = quant.replace(&own_stem, "").to_lowercase();
+
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut quants: BTreeMap<String, (String, u64)> = BTreeMap::new();
+    for entry in folder.read_dir().into_iter().flatten().flatten().take(MOST_FILES) {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if !name.to_lowercase().starts_with(&model) || !shard.is_match(&name) {
+            continue;
+        }
+        let stem = shard.replace(&name, "").into_owned();
+        if quant.replace(&stem, "").to_lowercase() == model {
+            let (first, bytes) = quants.entry(stem).or_insert((name.clone(), 0));
+            *first = name.min(first.clone());
+            *bytes += entry.path().metadata().map_or(0, |file| file.len());
+        }
+    }
+    // A header with no weights behind it says nothing by its size.
+    let own = quants.remove(own_stem.as_ref()).map(|(_, bytes)| bytes).filter(|&bytes| bytes > 64 * MIB);
+    (own, quants.into_values().collect())
+}

@@ -1,0 +1,200 @@
+//! The verdict in a few lines: what the command needs, what changed, and what would help.
+
+use super::{changes, hints};
+use crate::estimate::Usage;
+use crate::guard::{Guard, Judged, Judgement};
+use crate::note::Note;
+use crate::plan::{Knob, Margin, Miss, Plan, Refusal};
+use crate::request::Request;
+use crate::size::Size;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Launch,
+    DryRun,
+    Check,
+}
+
+pub fn lines(guard: &Guard, judgement: &Judgement, occasion: Occasion) -> Vec<String> {
+    let name = guard.typed.name();
+    match (judgement, occasion) {
+        (Judgement::NoModel, Occasion::Check) => vec!["this command loads no model".into()],
+        (Judgement::NoModel, _) => Vec::new(),
+        (Judgement::Unknown(cause), Occasion::Check) => vec![format!("cannot check {name}: {cause:#}")],
+        (Judgement::Unknown(cause), _) => vec![format!("running {name} as typed, unchecked: {cause:#}")],
+        (Judgement::Judged(judged), _) => {
+            let quiet = judged.options.quiet && occasion != Occasion::Check;
+            let mut lines = match &judged.outcome {
+                Ok(_) if judged.fits_as_typed() && quiet => Vec::new(),
+                Ok(plan) if judged.fits_as_typed() => vec![fits(judged, plan)],
+                Ok(plan) => adjusted(judged, plan, occasion),
+                Err(refusal) => refused(judged, refusal, occasion),
+            };
+            let explains = !quiet && (!judged.fits_as_typed() || judged.options.verbose || occasion == Occasion::Check);
+            lines
+                .extend(notes(judged, occasion).filter(|note| explains || matches!(note, Note::Warning(_))).map(label));
+            lines
+        }
+    }
+}
+
+/// Every note that applies. Hints go only with a change or a refusal.
+pub fn notes(judged: &Judged, occasion: Occasion) -> impl Iterator<Item = Note> {
+    let applies = move |note: Note| match note {
+        Note::Hint(_) if judged.fits_as_typed() => None,
+        Note::Incomplete(file) => (occasion == Occasion::Launch)
+            .then(|| Note::Warning(format!("{file} is shorter than its header says; the download looks incomplete"))),
+        note => Some(note),
+    };
+    judged.notes.iter().cloned().chain(hints::all(judged)).filter_map(applies)
+}
+
+pub fn label(note: Note) -> String {
+    match note {
+        Note::Warning(text) | Note::Incomplete(text) => format!("warning: {text}"),
+        Note::Hint(text) => format!("hint: {text}"),
+        Note::Info(text) => format!("note: {text}"),
+    }
+}
+
+fn fits(judged: &Judged, plan: &Plan) -> String {
+    let request = &judged.job.request;
+    let free = if request.gpus.is_empty() {
+        judged.budget.ram
+    } else {
+        Some(judged.budget.gpus.iter().map(|room| room.limit).sum())
+    };
+    let of_free = free.map(|free| format!(" of {} free", Size(free))).unwrap_or_default();
+    format!("fits: needs {}{of_free}, {}", total_need(judged, &plan.usage), placement(request, plan))
+}
+
+fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
+    let (request, changes) = (&judged.job.request, changes::of(judged));
+    let mut lines = problem(judged);
+    let applied = judged.is_binding() || (occasion == Occasion::Check && !judged.job.advisory);
+    if !applied {
+        lines.push("this would make it fit:".into());
+    }
+    let arrows: Vec<_> = changes.iter().map(|change| format!("{} → {}", change.from, change.to)).collect();
+    let label_width = changes.iter().map(|change| change.label.len()).max().unwrap_or(0);
+    let arrow_width = arrows.iter().map(|arrow| arrow.chars().count()).max().unwrap_or(0);
+    for (change, arrow) in changes.iter().zip(arrows) {
+        let row = format!("  {:label_width$}  {arrow:arrow_width$}    {}", change.label, change.written);
+        lines.push(row.trim_end().to_owned());
+    }
+    lines.extend(match (applied, occasion) {
+        (false, Occasion::Check) => None,
+        (false, _) => Some(as_typed(judged)),
+        _ if plan.changes.contains(&Knob::Fitter) => {
+            Some(format!("the tool's own fitter places the layers; expect {}", delegated(plan)))
+        }
+        _ => Some(format!("now needs {}, {}", total_need(judged, &plan.usage), placement(request, plan))),
+    });
+    lines
+}
+
+fn refused(judged: &Judged, refusal: &Refusal, occasion: Occasion) -> Vec<String> {
+    let mut lines = problem(judged);
+    let short =
+        |miss: Miss| format!("{} short on {}", Size(miss.need - miss.limit), device(&judged.job.request, miss.gpu));
+    let misses: Vec<_> = judged.budget.misses(&refusal.usage).map(short).collect();
+    lines.push(match misses.is_empty() {
+        true => "cannot make it fit: no share of the VRAM is both enough and free".into(),
+        false => format!("cannot make it fit: with every allowed change it is still {}", misses.join(" and ")),
+    });
+    lines.extend(match (occasion, judged.is_binding()) {
+        (Occasion::Check, _) => None,
+        (_, true) => Some("not starting it; `--force` or VRAMGUARD_FORCE=1 runs it as typed".into()),
+        (_, false) => Some(as_typed(judged)),
+    });
+    lines
+}
+
+fn as_typed(judged: &Judged) -> String {
+    if judged.job.advisory { "running it as typed" } else { "running it as typed, as forced" }.into()
+}
+
+/// What is wrong with the command as typed: a line for each device that is short.
+fn problem(judged: &Judged) -> Vec<String> {
+    let request = &judged.job.request;
+    let usage = request.workload.usage(&request.asked);
+    let lines: Vec<_> = judged.budget.misses(&usage).map(|miss| shortage(judged, &usage, miss)).collect();
+    if !lines.is_empty() {
+        return lines;
+    }
+    let need = total_need(judged, &usage);
+    vec![match (&judged.outcome, request.asked.share) {
+        (Ok(plan), _) if plan.changes == [Knob::Pin] || plan.changes == [Knob::Fitter] => {
+            format!("needs {need}, which fits, but not within the wider margin of the tool's own fitter")
+        }
+        (_, Some(percent)) => {
+            let fullest = request.gpus.iter().min_by_key(|gpu| gpu.free);
+            let card = fullest
+                .map(|gpu| format!(" of {}, which has {} free of {}", gpu.name, Size(gpu.free), Size(gpu.total)));
+            format!("needs {need} and would take {percent:.0}%{}", card.unwrap_or_default())
+        }
+        _ => format!("needs {need}"),
+    }]
+}
+
+fn shortage(judged: &Judged, usage: &Usage, Miss { gpu, need, limit }: Miss) -> String {
+    let Some(index) = gpu else { return format!("needs {} of RAM; {} is available", Size(need), Size(limit)) };
+    let (request, used) = (&judged.job.request, &usage.gpus[index]);
+    let mut parts = match judged.budget.margin {
+        Margin::Factor(factor) if judged.budget.rule(used) >= used.itemised() => {
+            format!("{} file × {factor} + {} KV cache", Size(used.file), Size(used.cache))
+        }
+        _ => format!(
+            "{} weights + {} KV cache + {} to run",
+            Size(used.weights),
+            Size(used.cache),
+            Size(used.compute + used.runtime)
+        ),
+    };
+    if let shortfall @ 1.. = judged.budget.gpus[index].shortfall {
+        parts += &format!(" + {} learned", Size(shortfall));
+    }
+    let free = request.gpus[index].free;
+    let usable = if limit < free { format!(", {} of it usable", Size(limit)) } else { String::new() };
+    format!("needs {} ({parts}); {} has {} free{usable}", Size(need), device(request, gpu), Size(free))
+}
+
+pub fn device(request: &Request, gpu: Option<usize>) -> String {
+    match gpu {
+        None => "RAM".into(),
+        Some(index) if request.gpus.len() == 1 => request.gpus[index].name.clone(),
+        Some(index) => format!("{} (#{index})", request.gpus[index].name),
+    }
+}
+
+fn total_need(judged: &Judged, usage: &Usage) -> String {
+    match usage.gpus.len() {
+        0 => format!("{} of RAM", Size(usage.ram.resident.saturating_add(usage.ram.mapped))),
+        _ => Size(
+            usage.gpus.iter().enumerate().map(|(gpu, used)| judged.budget.need(gpu, used)).fold(0, u64::saturating_add),
+        )
+        .to_string(),
+    }
+}
+
+fn placement(request: &Request, Plan { settings, .. }: &Plan) -> String {
+    let gpus = match request.gpus.len() {
+        0 => return "no GPU in use".into(),
+        1 => "the GPU".into(),
+        count => format!("{count} GPUs"),
+    };
+    let layers = match (settings.gpu_layers, request.layers) {
+        (on_gpu, all) if on_gpu < all => format!("{on_gpu} of {all} layers on {gpus}"),
+        (_, all) => format!("all {all} layers on {gpus}"),
+    };
+    match (settings.cpu_experts, settings.offloaded_gib) {
+        (0, 0) => layers,
+        (0, gib) => format!("{layers}, less {gib} GiB of weights in RAM"),
+        (blocks, _) => format!("{layers}, the experts of {blocks} on the CPU"),
+    }
+}
+
+fn delegated(plan: &Plan) -> String {
+    let on_gpus = plan.usage.gpus.iter().map(|used| used.weights).sum();
+    format!("about {} of weights on the GPU, and the rest on the CPU, which is slower", Size(on_gpus))
+}

@@ -1,0 +1,189 @@
+//! What one llama-server binary accepts, learned from its `--help`: packaged builds report false version numbers.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::flags::{KNOWN, Known, Role};
+use crate::env::Env;
+use crate::estimate::ggml::NEWEST_KNOWN_BUILD;
+use crate::tools::probe;
+
+/// A CUDA build loads a gigabyte of libraries before it prints anything.
+const HELP_DEADLINE: Duration = Duration::from_secs(8);
+const ENV_PREFIX: &str = "LLAMA_ARG_";
+
+/// The oldest build known to show each trait, newest first.
+const FINGERPRINTS: [(u32, fn(&Build) -> bool); 9] = [
+    (NEWEST_KNOWN_BUILD + 1, |build| build.flag("--load-mode").is_some()),
+    (9222, |build| build.flag("--spec-draft-n-max").is_some()),
+    (8646, |build| build.flag("-ctxcp").is_some()),
+    (7880, |build| build.default_of(Role::Layers) == Some("auto")),
+    (7423, |build| build.flag("--fit").is_some()),
+    (7126, |build| build.flag("--image-min-tokens").is_some()),
+    (6800, |build| build.flag("--cache-ram").is_some()),
+    (6441, |build| build.flag("--flash-attn").is_some_and(|flag| flag.values == 1)),
+    (6191, |build| build.flag("--kv-unified").is_some()),
+];
+const OLDEST_BUILD: u32 = 5649;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Build {
+    /// The known build that this one behaves like.
+    pub number: u32,
+    pub flags: Vec<Flag>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Flag {
+    pub names: Vec<String>,
+    pub values: usize,
+    pub env: Option<String>,
+    default: Option<String>,
+}
+
+impl Flag {
+    pub fn known(&self) -> Option<&'static Known> {
+        self.names.iter().find_map(|name| Known::named(name))
+    }
+}
+
+impl Build {
+    /// `verb` goes before `--help`, as in `llama serve --help`.
+    pub fn of(executable: &Path, verb: Option<&str>, env: &Env) -> Result<Self> {
+        probe::cached(env, executable, "llama-server", || {
+            let mut command = Command::new(executable);
+            // One malformed variable makes even `--help` fail.
+            for (name, _) in env.iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(ENV_PREFIX.as_bytes())) {
+                command.env_remove(name);
+            }
+            let help = probe::output(command.args(verb).arg("--help"), HELP_DEADLINE)?;
+            let build = Self::from_help(&help);
+            let last_line = help.lines().next_back().unwrap_or("no output");
+            ensure!(
+                [Role::Model, Role::Context].into_iter().all(|role| build.with_role(role).is_some()),
+                "`{} --help` does not list llama-server's flags ({last_line:.200})",
+                executable.display()
+            );
+            Ok(build)
+        })
+    }
+
+    /// For a tool that is not installed.
+    pub fn newest() -> Self {
+        let flag = |known: &Known| Flag {
+            names: known.all_names().map(String::from).collect(),
+            values: known.values,
+            env: (!known.env.is_empty()).then(|| format!("{ENV_PREFIX}{}", known.env)),
+            default: None,
+        };
+        Self { number: NEWEST_KNOWN_BUILD + 1, flags: KNOWN.iter().map(flag).collect() }
+    }
+
+    /// An entry starts with a dash in the first column, and goes on over the indented lines below it.
+    pub fn from_help(help: &str) -> Self {
+        let mut entries: Vec<Vec<&str>> = Vec::new();
+        for line in help.lines() {
+            match entries.last_mut() {
+                _ if line.starts_with('-') => entries.push(vec![line]),
+                Some(entry) if line.starts_with(' ') => entry.push(line),
+                _ => {}
+            }
+        }
+        let mut build =
+            Self { number: OLDEST_BUILD, flags: entries.iter().filter_map(|lines| parse_entry(lines)).collect() };
+        build.number = FINGERPRINTS.iter().find(|(_, shows)| shows(&build)).map_or(OLDEST_BUILD, |(number, _)| *number);
+        build
+    }
+
+    pub fn flag(&self, name: &str) -> Option<&Flag> {
+        self.flags.iter().find(|flag| flag.names.iter().any(|own| own == name))
+    }
+
+    pub fn with_role(&self, role: Role) -> Option<&Flag> {
+        KNOWN.iter().filter(|known| known.role == role).flat_map(Known::all_names).find_map(|name| self.flag(name))
+    }
+
+    /// The name to write for a role, or for turning it off, if this build has one.
+    pub fn spelling(&self, role: Role, on: bool) -> Option<&'static str> {
+        let known = KNOWN.iter().find(|known| known.role == role)?;
+        let names = if on { known.names } else { known.off };
+        names.split_ascii_whitespace().find(|name| self.flag(name).is_some())
+    }
+
+    pub fn default_of(&self, role: Role) -> Option<&str> {
+        self.with_role(role)?.default.as_deref()
+    }
+
+    pub fn default_number(&self, role: Role) -> Option<i64> {
+        self.default_of(role)?.parse().ok()
+    }
+}
+
+fn parse_entry(lines: &[&str]) -> Option<Flag> {
+    let mut names = Vec::new();
+    let mut rest = *lines.first()?;
+    loop {
+        let (name, after) = rest.split_at(rest.find([',', ' ']).unwrap_or(rest.len()));
+        names.push(name.to_owned());
+        rest = after;
+        match after.strip_prefix(',').map(str::trim_start) {
+            Some(alias) if alias.starts_with('-') => rest = alias,
+            _ => break,
+        }
+    }
+    let text = lines.iter().flat_map(|line| line.split_whitespace()).collect::<Vec<_>>().join(" ");
+    if names[0].starts_with("---") || text.contains("has been removed") {
+        return None;
+    }
+    // One space leads to the value hint, and more to the description. Words in angle brackets are one value.
+    let hint = rest.split("  ").next().unwrap_or_default();
+    let values = if hint.contains('<') { 1 } else { hint.split_whitespace().count().min(2) };
+    let word_after = |label| {
+        let word = text.split_once(label)?.1.split([' ', ',', ')']).next()?;
+        Some(word.trim_matches('\'').to_owned())
+    };
+    Some(Flag { names, values, env: word_after("(env: "), default: word_after("default: ") })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fixture(number: u32) -> Build {
+        let path = format!("{}/tests/fixtures/llama-server/help-{number}.txt", env!("CARGO_MANIFEST_DIR"));
+        Build::from_help(&std::fs::read_to_string(path).unwrap())
+    }
+
+    #[test]
+    fn each_build_is_told_by_its_help() {
+        for number in [5649, 6800, 7423, 7880, 8646, 9222] {
+            assert_eq!(fixture(number).number, number);
+        }
+    }
+
+    #[test]
+    fn arity_follows_the_build() {
+        let arities =
+            |number| ["-fa", "--lora-scaled", "-ot", "--mlock"].map(|name| fixture(number).flag(name).unwrap().values);
+        assert_eq!(arities(5649), [0, 2, 1, 0]);
+        assert_eq!(arities(9222), [1, 1, 1, 0]);
+    }
+
+    #[test]
+    fn a_removed_flag_is_not_offered() {
+        assert!(fixture(8646).flag("--draft-max").is_some());
+        assert!(fixture(9222).flag("--draft-max").is_none());
+    }
+
+    #[test]
+    fn a_default_and_a_variable_are_found_on_later_lines() {
+        let build =
+            Build::from_help("-c,    --ctx-size N      tokens (default:\n      4096, 0 = all)\n      (env: CTX)\n");
+        assert_eq!(build.default_number(Role::Context), Some(4096));
+        assert_eq!(build.flag("--ctx-size").unwrap().env.as_deref(), Some("CTX"));
+    }
+}

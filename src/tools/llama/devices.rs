@@ -1,0 +1,132 @@
+//! Which GPUs a command uses, and what it sends where.
+
+use anyhow::{Context, Result, bail, ensure};
+use regex_lite::RegexBuilder;
+
+use super::args::{Args, Given};
+use super::flags::Role;
+use crate::estimate::ggml::{Override, Spread, Tensors};
+use crate::machine::Gpu;
+
+/// Bytes of one `-ot` pattern, and patterns in all.
+const PATTERN_LIMIT: usize = 16 << 10;
+const OVERRIDE_LIMIT: usize = 1024;
+
+/// The GPUs in use: first the model's own, then any that only a draft model or an override names.
+pub struct Devices {
+    visible: Vec<Gpu>,
+    /// Indices into `visible`.
+    used: Vec<usize>,
+    /// How many of `used` are the model's own.
+    pub own: usize,
+}
+
+impl Devices {
+    pub fn new(args: &Args, visible: Vec<Gpu>) -> Result<Self> {
+        let mut devices = Self { visible, used: Vec::new(), own: 0 };
+        devices.select(args.last(Role::Devices))?;
+        if args.text(Role::SplitMode) == Some("none") && !devices.used.is_empty() {
+            devices.used = vec![devices.used[devices.main_gpu(args)?]];
+        }
+        devices.own = devices.used.len();
+        Ok(devices)
+    }
+
+    pub fn gpus(&self) -> Vec<Gpu> {
+        self.used.iter().map(|&index| self.visible[index].clone()).collect()
+    }
+
+    /// Takes a list of devices into use, or all of them, and returns their places among `gpus`.
+    pub fn select(&mut self, list: Option<&Given>) -> Result<Vec<usize>> {
+        let indices = match list {
+            None => (0..self.visible.len()).collect(),
+            Some(given) if given.value == "none" => Vec::new(),
+            Some(given) => given.text()?.split(',').map(|name| self.index_of(name, given)).collect::<Result<_>>()?,
+        };
+        Ok(indices.into_iter().map(|index| self.place_of(index)).collect())
+    }
+
+    /// A name is a backend and a number, as in `CUDA1` or `Vulkan0`.
+    fn index_of(&self, name: &str, given: &Given) -> Result<usize> {
+        let number = name.trim_start_matches(|c: char| c.is_ascii_alphabetic());
+        let index = if name == "Metal" { Some(0) } else { number.parse().ok() };
+        let count = self.visible.len();
+        index
+            .filter(|&index| index < count)
+            .with_context(|| format!("{given} names {name}, which is not among the {count} GPUs found"))
+    }
+
+    fn place_of(&mut self, index: usize) -> usize {
+        self.used.iter().position(|&used| used == index).unwrap_or_else(|| {
+            self.used.push(index);
+            self.used.len() - 1
+        })
+    }
+
+    fn main_gpu(&self, args: &Args) -> Result<usize> {
+        Ok(args.number(Role::MainGpu, 0..=self.used.len().max(1) as i64 - 1)?.unwrap_or(0) as usize)
+    }
+
+    pub fn spread(&self, args: &Args) -> Result<Spread> {
+        let Some(given) = args.last(Role::SplitMode) else { return Ok(Spread::Layers) };
+        Ok(match given.text()? {
+            "layer" | "none" => Spread::Layers,
+            "row" => Spread::Rows { main: self.main_gpu(args)? },
+            "tensor" => Spread::Tensors,
+            _ => bail!("{given} is not a split mode that vramguard knows"),
+        })
+    }
+
+    /// A share for each of `gpus`. `None`: llama-server divides by free memory.
+    pub fn split(&self, args: &Args) -> Result<Option<Vec<f32>>> {
+        let mut shares = Vec::new();
+        if let Some(given) = args.last(Role::Split).filter(|_| self.own > 1) {
+            let share = |text: &str| text.trim().parse().ok().filter(|share| (0.0..=1e30).contains(share));
+            let typed: Option<_> = given.text()?.split([',', '/']).filter(|text| !text.is_empty()).map(share).collect();
+            shares = typed.with_context(|| format!("{given} is not a list of proportions"))?;
+            shares.resize(self.own, 0.0);
+        }
+        if shares.iter().all(|&share| share == 0.0) {
+            if self.own == self.used.len() {
+                return Ok(None);
+            }
+            shares = self.used[..self.own].iter().map(|&index| self.visible[index].free.max(1) as f32).collect();
+        }
+        shares.resize(self.used.len(), 0.0);
+        Ok(Some(shares))
+    }
+
+    /// The overrides among `roles`, in the order given, since the first that matches a tensor wins.
+    pub fn overrides(&mut self, args: &Args, roles: &[Role]) -> Result<Vec<Override>> {
+        let mut overrides = Vec::new();
+        for given in args.given.iter().filter(|given| roles.contains(&given.role)) {
+            let blocks = || Ok::<_, anyhow::Error>(given.number(0..=u32::MAX.into())? as u32);
+            let tensors = match given.role {
+                Role::AllExperts | Role::DraftAllExperts => Tensors::Experts(u32::MAX),
+                Role::Experts | Role::DraftExperts => Tensors::Experts(blocks()?),
+                Role::FeedForward => Tensors::FeedForward(blocks()?),
+                _ => {
+                    for rule in given.text()?.split(',').filter(|rule| !rule.is_empty()) {
+                        ensure!(overrides.len() < OVERRIDE_LIMIT, "more than {OVERRIDE_LIMIT} tensor overrides");
+                        overrides.push(self.pattern_override(rule, given)?);
+                    }
+                    continue;
+                }
+            };
+            if !matches!(tensors, Tensors::Experts(0) | Tensors::FeedForward(0)) {
+                overrides.push(Override { tensors, gpu: None });
+            }
+        }
+        Ok(overrides)
+    }
+
+    fn pattern_override(&mut self, rule: &str, given: &Given) -> Result<Override> {
+        ensure!(rule.len() <= PATTERN_LIMIT, "a pattern of `{}` is longer than {PATTERN_LIMIT} bytes", given.name);
+        let (pattern, buffer) = rule.split_once('=').with_context(|| format!("{given} is not PATTERN=BUFFER"))?;
+        let regex = RegexBuilder::new(pattern).size_limit(64 * PATTERN_LIMIT).build();
+        let regex = regex.with_context(|| format!("the pattern in {given} cannot be read"))?;
+        let in_ram = buffer.starts_with("CPU") || buffer.ends_with("_Host");
+        let gpu = if in_ram { None } else { Some(self.place_of(self.index_of(buffer, given)?)) };
+        Ok(Override { tensors: Tensors::Matching(regex), gpu })
+    }
+}

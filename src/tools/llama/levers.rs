@@ -1,0 +1,69 @@
+//! What the ladder may change in a command, given the flags that this build has.
+
+use anyhow::{Context, Result};
+
+use super::args::Args;
+use super::build::Build;
+use super::flags::Role;
+use super::settings::{self, DEFAULT_BATCH, Slots};
+use crate::estimate::ggml::{Load, Spread};
+use crate::request::{BatchLever, ContextLever, Fitter, Levers, Origin, Settings};
+use crate::size::MIB;
+
+const CONTEXT_STEP: u64 = 1024;
+/// Below this, prompts slow down sharply for little memory.
+const LEAST_BATCH: u32 = 128;
+const DEFAULT_FIT_TARGET_MIB: u32 = 1024;
+
+pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots: Slots) -> Result<Levers> {
+    let has = |role| build.with_role(role).is_some();
+    let on_gpu = !load.gpus.is_empty();
+    let context_typed = args.last(Role::Context).or(args.last(Role::ContextPerSlot)).is_some();
+    let context_origin = if context_typed { Origin::Typed } else { Origin::Default };
+    // An input to embed, or an image, must fit one batch.
+    let least_batch = if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH };
+    let moves_experts = on_gpu && (has(Role::Experts) || has(Role::Override));
+    Ok(Levers {
+        split: has(Role::Split) && load.spread == Spread::Layers,
+        flash: has(Role::Flash) && load.supports_flash() && args.is_on(Role::Flash) != Some(false),
+        context: Some(ContextLever { origin: context_origin, divided: slots.divided, step: CONTEXT_STEP }),
+        slots: has(Role::Slots).then_some(slots.origin),
+        caches: if has(Role::CacheKey) && has(Role::CacheValue) { load.smaller_caches() } else { Vec::new() },
+        caches_need_flash: true,
+        experts: if moves_experts { load.model.expert_blocks } else { 0 },
+        batch: (has(Role::MicroBatch) && !load.embeddings)
+            .then_some(BatchLever { default: DEFAULT_BATCH, least: least_batch }),
+        projector: on_gpu && load.projector.is_some() && has(Role::ProjectorOnGpu),
+        layers: on_gpu && has(Role::Layers),
+        cache_to_ram: on_gpu && has(Role::CacheOnGpu),
+        fitter: fitter(args, build, load, asked)?,
+        ..Levers::default()
+    })
+}
+
+/// `--fit` decides only what the command leaves open.
+fn fitter(args: &Args, build: &Build, load: &Load, asked: &Settings) -> Result<Option<Fitter>> {
+    let is_off = build.with_role(Role::Fit).is_none() || args.is_on(Role::Fit) == Some(false);
+    if is_off || load.gpus.is_empty() || load.spread == Spread::Tensors {
+        return Ok(None);
+    }
+    let spread_is_open = load.gpus.len() == 1 || (asked.split.is_none() && load.spread == Spread::Layers);
+    let context = args.number(Role::Context, 0..=i64::MAX)?;
+    Ok(Some(Fitter {
+        margins: margins(args, load.gpus.len())?,
+        places_layers: settings::layers(args, Role::Layers)?.is_none() && load.overrides.is_empty() && spread_is_open,
+        // Until `-c 0` came to mean "the trained length, and keep it", it was the same as no `-c`.
+        shortens_context: context.is_none() || (context == Some(0) && build.number < 8646),
+    }))
+}
+
+/// One value serves every GPU. A shorter list leaves the rest at the default.
+fn margins(args: &Args, gpus: usize) -> Result<Vec<u64>> {
+    let mut mib = vec![DEFAULT_FIT_TARGET_MIB];
+    if let Some(given) = args.last(Role::FitTarget) {
+        let values: Result<_, _> = given.text()?.split([',', '/']).map(|text| text.trim().parse()).collect();
+        mib = values.ok().with_context(|| format!("{given} is not a list of MiB"))?;
+    }
+    mib.resize(gpus, if let [only] = mib[..] { only } else { DEFAULT_FIT_TARGET_MIB });
+    Ok(mib.into_iter().map(|mib| u64::from(mib) * MIB).collect())
+}

@@ -1,0 +1,128 @@
+//! Finds and reads the files that a command loads.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail};
+
+use super::args::{Args, Given};
+use super::build::Build;
+use super::flags::Role;
+use crate::model::Model;
+use crate::model::gguf::{self, Replacement};
+use crate::model::hub::{CacheLayout, Hub};
+use crate::model::source::Source;
+use crate::note::Note;
+use crate::tools::Host;
+
+pub struct Models {
+    /// The main model as the user named it.
+    pub name: String,
+    pub source: Source,
+    pub main: Rc<Model>,
+    pub projector: Option<Rc<Model>>,
+    pub draft: Option<Rc<Model>>,
+    pub adapters: Vec<Rc<Model>>,
+    pub notes: Vec<Note>,
+}
+
+impl Models {
+    pub fn read(args: &Args, build: &Build, host: &Host) -> Result<Self> {
+        let mut hub = host.hub();
+        hub.offline |= args.is_on(Role::Offline) == Some(true);
+        hub.token = args.text(Role::RepoToken).map(String::from).or(hub.token);
+        let layout = if build.number >= 8646 { CacheLayout::Snapshots } else { CacheLayout::Flat };
+
+        let (source, repo_projector) = match args.text(Role::Repo) {
+            Some(repo) => {
+                hub.gguf(repo, args.text(Role::RepoFile), layout).map(|found| (found.model, found.projector))?
+            }
+            None => match file_or_url(args, &hub, Role::Model, Role::ModelUrl)? {
+                Some(source) => (source, None),
+                None if build.number >= 7423 => {
+                    bail!("no model is named, so it starts as a router and loads on demand")
+                }
+                None => bail!("no model is named"),
+            },
+        };
+        let projector = match args.is_on(Role::ProjectorAuto) {
+            Some(false) => None,
+            _ => file_or_url(args, &hub, Role::Projector, Role::ProjectorUrl)?.or(repo_projector),
+        };
+        let draft = match args.text(Role::DraftRepo) {
+            Some(repo) => Some(hub.gguf(repo, None, layout)?.model),
+            None => args.value(Role::Draft).map(file),
+        };
+
+        let mut notes = Vec::new();
+        let mut read = |source: &Source, replacements: &[(String, Replacement)]| {
+            let model = gguf::read(source, replacements)?;
+            notes.extend(model.incomplete.then(|| Note::Incomplete(source.to_string())));
+            anyhow::Ok(Rc::new(model))
+        };
+        Ok(Self {
+            main: read(&source, &replacements(args)?)?,
+            projector: projector.map(|source| read(&source, &[])).transpose()?,
+            draft: draft.map(|source| read(&source, &[])).transpose()?,
+            adapters: adapters(args, build).iter().map(|source| read(source, &[])).collect::<Result<_>>()?,
+            name: args.text(Role::Repo).map_or_else(|| source.to_string(), String::from),
+            source,
+            notes,
+        })
+    }
+}
+
+fn file(path: &OsStr) -> Source {
+    Source::File(path.into())
+}
+
+/// With both, the URL is downloaded to the path.
+fn file_or_url(args: &Args, hub: &Hub, path: Role, url: Role) -> Result<Option<Source>> {
+    let named = args.value(path).map(file);
+    match args.text(url) {
+        Some(url) if !named.as_ref().and_then(Source::path).is_some_and(|path| path.exists()) => {
+            hub.gguf_url(url).map(Some)
+        }
+        _ => Ok(named),
+    }
+}
+
+/// Builds that take `FILE:SCALE` as one value also take lists.
+fn adapters(args: &Args, build: &Build) -> Vec<Source> {
+    let takes_lists = build.with_role(Role::LoraScaled).is_some_and(|flag| flag.values == 1);
+    let mut sources = Vec::new();
+    for given in args.all(Role::Lora).chain(args.all(Role::LoraScaled)) {
+        for item in given.value.as_bytes().split(|&byte| takes_lists && byte == b',') {
+            let scale = item.iter().rposition(|&byte| takes_lists && given.role == Role::LoraScaled && byte == b':');
+            sources.push(file(OsStr::from_bytes(&item[..scale.unwrap_or(item.len())])));
+        }
+    }
+    sources
+}
+
+fn replacements(args: &Args) -> Result<Vec<(String, Replacement)>> {
+    let mut all = Vec::new();
+    for given in args.all(Role::Metadata) {
+        all.extend(replacements_in(given)?);
+    }
+    Ok(all)
+}
+
+fn replacements_in(given: &Given) -> Result<Vec<(String, Replacement)>> {
+    let parse = |item: &str| {
+        let (key, typed) = item.split_once('=')?;
+        let value = match typed.split_once(':')? {
+            ("int", value) => Replacement::Integer(value.parse().ok()?),
+            ("float", value) => Replacement::Float(value.parse().ok()?),
+            ("bool", value) => Replacement::Bool(value.parse().ok()?),
+            ("str", value) => Replacement::Text(value.to_owned()),
+            _ => return None,
+        };
+        Some((key.to_owned(), value))
+    };
+    let text = given.text()?;
+    // Older builds take one entry, whose text may hold commas.
+    let entries = text.split(',').map(parse).collect::<Option<_>>().or_else(|| Some(vec![parse(text)?]));
+    entries.with_context(|| format!("{given} is not KEY=TYPE:VALUE"))
+}

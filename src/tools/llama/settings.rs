@@ -1,0 +1,108 @@
+//! The settings that a command runs with, once the build's defaults are filled in.
+
+use anyhow::{Context, Result, bail};
+
+use super::args::Args;
+use super::build::Build;
+use super::flags::Role;
+use crate::model::Model;
+use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
+
+pub const DEFAULT_BATCH: u32 = 512;
+const DEFAULT_LOGICAL_BATCH: i64 = 2048;
+/// What an automatic slot count comes to.
+const AUTOMATIC_SLOTS: u32 = 4;
+
+/// How the slots share the cache.
+#[derive(Clone, Copy, Debug)]
+pub struct Slots {
+    pub count: u32,
+    pub origin: Origin,
+    /// One pool for all.
+    pub unified: bool,
+    /// Each slot may use only its part of the context, even of one pool.
+    pub divided: bool,
+    /// The pool is unified only because the count is automatic, so a written count needs `-kvu` beside it.
+    pub unified_by_default: bool,
+}
+
+impl Slots {
+    pub fn read(args: &Args, build: &Build) -> Result<Self> {
+        let typed = args.number(Role::Slots, -1..=MAX_SLOTS.into())?.filter(|&count| count > 0);
+        let asked_unified = args.is_on(Role::Unified) == Some(true);
+        let automatic = match build.default_number(Role::Slots) {
+            // Before -1 stood for automatic, a count of 1 did.
+            Some(1) => build.number >= 7126 && typed.unwrap_or(1) == 1 && !asked_unified,
+            _ => typed.is_none(),
+        };
+        let unified = automatic || asked_unified || build.number < 6191;
+        Ok(Self {
+            count: if automatic { AUTOMATIC_SLOTS } else { typed.unwrap_or(1) as u32 },
+            origin: if automatic { Origin::Default } else { Origin::Typed },
+            unified,
+            divided: !unified || build.number < 7126,
+            unified_by_default: automatic && !asked_unified,
+        })
+    }
+}
+
+/// All but the split and the experts, which depend on the devices.
+pub fn asked(args: &Args, build: &Build, model: &Model, slots: Slots) -> Result<Settings> {
+    let logical = args.number(Role::Batch, 1..=MAX_BATCH.into())?.unwrap_or(DEFAULT_LOGICAL_BATCH);
+    let physical = args.number(Role::MicroBatch, 0..=MAX_BATCH.into())?.unwrap_or(DEFAULT_BATCH.into());
+    Ok(Settings {
+        context: context(args, build, model, slots)?,
+        slots: slots.count,
+        cache: cache_types(args, Role::CacheKey, Role::CacheValue)?,
+        flash: flash(args, build)?,
+        batch: if physical == 0 { logical } else { physical.min(logical) } as u32,
+        gpu_layers: layers(args, Role::Layers)?.unwrap_or(default_layers(build)).min(model.layers),
+        cache_on_gpu: args.is_on(Role::CacheOnGpu) != Some(false),
+        projector_on_gpu: args.is_on(Role::ProjectorOnGpu) != Some(false),
+        ..Settings::default()
+    })
+}
+
+fn context(args: &Args, build: &Build, model: &Model, slots: Slots) -> Result<u64> {
+    let read = |role| args.number(role, 0..=MAX_CONTEXT as i64);
+    let per_slot = read(Role::ContextPerSlot)?.map(|tokens| tokens * i64::from(slots.count));
+    let tokens = match read(Role::Context)?.or(per_slot).or(build.default_number(Role::Context)) {
+        Some(tokens @ 1..) => tokens as u64,
+        _ => model.trained_context,
+    };
+    Ok(tokens.clamp(1, MAX_CONTEXT))
+}
+
+pub fn cache_types(args: &Args, key: Role, value: Role) -> Result<CacheTypes> {
+    let read = |role| match args.last(role) {
+        Some(given) => CacheType::named(given.text()?).with_context(|| format!("{given} is not a cache type")),
+        None => Ok(CacheType::F16),
+    };
+    Ok(CacheTypes { key: read(key)?, value: read(value)? })
+}
+
+fn flash(args: &Args, build: &Build) -> Result<Flash> {
+    Ok(match (args.last(Role::Flash), args.is_on(Role::Flash)) {
+        (_, Some(true)) => Flash::On,
+        (_, Some(false)) => Flash::Off,
+        (Some(given), None) if given.value == "auto" || given.value == "-1" => Flash::Auto,
+        (Some(given), None) => bail!("{given} is not on, off or auto"),
+        (None, _) if build.number < 6441 => Flash::Off,
+        (None, _) => Flash::Auto,
+    })
+}
+
+/// `None`: left to the build's default, or to its fitter.
+pub fn layers(args: &Args, role: Role) -> Result<Option<u32>> {
+    let count = match args.text(role) {
+        Some("auto") => None,
+        Some("all") => Some(i64::MAX),
+        _ => args.number(role, i64::MIN..=i64::MAX)?.filter(|&count| count != -1),
+    };
+    Ok(count.map(|count| count.try_into().unwrap_or(u32::MAX)))
+}
+
+/// Old builds offload nothing unless asked, except to Metal.
+pub fn default_layers(build: &Build) -> u32 {
+    if build.number < 6441 && !cfg!(target_os = "macos") { 0 } else { u32::MAX }
+}

@@ -1,0 +1,171 @@
+//! Writes a plan into the command line. Every argument that the plan does not concern keeps its bytes and place.
+
+use std::ffi::OsString;
+
+use super::args::{Args, Place};
+use super::build::Build;
+use super::flags::Role;
+use super::settings::Slots;
+use crate::command::CommandLine;
+use crate::plan::{Knob, Plan};
+use crate::request::{Fitter, Settings};
+use crate::size::MIB;
+use crate::tools::{Rewrite, Writer};
+
+pub struct LlamaWriter {
+    pub typed: CommandLine,
+    pub args: Args,
+    pub build: Build,
+    pub asked: Settings,
+    pub slots: Slots,
+    pub fitter: Option<Fitter>,
+    /// The GPUs that `-ts` covers.
+    pub own_gpus: usize,
+    /// An override sends tensors to a GPU, so a typed `-ncmoe` must keep its precedence over it.
+    pub overrides_compete: bool,
+}
+
+enum Edit {
+    /// Gives a flag this value, in place of every earlier one.
+    Set(Role, String),
+    /// Adds a flag that accumulates.
+    Add(Role, String),
+    Switch(Role, bool),
+}
+
+impl Writer for LlamaWriter {
+    fn write(&self, plan: &Plan) -> Rewrite {
+        let mut editor = Editor::new(self);
+        let mut spellings = Vec::new();
+        for &knob in &plan.changes {
+            let words: Vec<_> = self.edits(knob, plan).into_iter().flat_map(|edit| editor.apply(edit)).collect();
+            spellings.push((knob, words.join(" ")));
+        }
+        Rewrite { command: editor.finish(), spellings, notes: Vec::new() }
+    }
+}
+
+impl LlamaWriter {
+    fn edits(&self, knob: Knob, plan: &Plan) -> Vec<Edit> {
+        let settings = &plan.settings;
+        let set = |role, value: &dyn ToString| Edit::Set(role, value.to_string());
+        match knob {
+            Knob::Split => vec![set(Role::Split, &list(settings.split.iter().flatten().take(self.own_gpus)))],
+            Knob::Flash => vec![Edit::Switch(Role::Flash, true)],
+            Knob::Cache => {
+                let types =
+                    [set(Role::CacheKey, &settings.cache.key.name), set(Role::CacheValue, &settings.cache.value.name)];
+                types
+                    .into_iter()
+                    .chain((settings.flash != self.asked.flash).then_some(Edit::Switch(Role::Flash, true)))
+                    .collect()
+            }
+            Knob::Experts => vec![self.experts(settings.cpu_experts)],
+            Knob::Batch => vec![set(Role::MicroBatch, &settings.batch)],
+            Knob::Context => vec![set(Role::Context, &settings.context)],
+            Knob::Projector => vec![Edit::Switch(Role::ProjectorOnGpu, false)],
+            Knob::Slots => {
+                let unified = self.slots.unified_by_default.then_some(Edit::Switch(Role::Unified, true));
+                [set(Role::Slots, &settings.slots)].into_iter().chain(unified).collect()
+            }
+            Knob::Layers => vec![set(Role::Layers, &settings.gpu_layers)],
+            Knob::CacheToRam => vec![Edit::Switch(Role::CacheOnGpu, false)],
+            Knob::Pin => {
+                let is_open = self.fitter.as_ref().is_some_and(|fitter| fitter.places_layers);
+                let layers =
+                    (is_open && !plan.changes.contains(&Knob::Layers)).then(|| set(Role::Layers, &settings.gpu_layers));
+                self.pinned_context(plan).into_iter().chain(layers).collect()
+            }
+            Knob::Fitter => self.pinned_context(plan).into_iter().chain(self.fit_target(plan)).collect(),
+            Knob::Share | Knob::LoadedModels | Knob::Graphs | Knob::Offload | Knob::Headroom => Vec::new(),
+        }
+    }
+
+    fn experts(&self, blocks: u32) -> Edit {
+        if self.build.with_role(Role::Experts).is_none() {
+            let numbers: Vec<_> = (0..blocks).map(|block| block.to_string()).collect();
+            return Edit::Add(Role::Override, format!(r"blk\.({})\.ffn_(up|down|gate)_exps=CPU", numbers.join("|")));
+        }
+        let edit = if self.overrides_compete { Edit::Add } else { Edit::Set };
+        edit(Role::Experts, blocks.to_string())
+    }
+
+    /// The fitter would cut an open context to 4096 before it moved a single layer.
+    fn pinned_context(&self, plan: &Plan) -> Option<Edit> {
+        let is_open = self.fitter.as_ref()?.shortens_context && !plan.changes.contains(&Knob::Context);
+        is_open.then(|| Edit::Set(Role::Context, plan.settings.context.to_string()))
+    }
+
+    fn fit_target(&self, plan: &Plan) -> Option<Edit> {
+        let margins = plan.fitter_margins.as_ref()?;
+        let takes_a_list = self.build.number >= 7880;
+        let value = if takes_a_list {
+            list(margins.iter().map(|bytes| bytes / MIB))
+        } else {
+            (margins.iter().max()? / MIB).to_string()
+        };
+        (*margins != self.fitter.as_ref()?.margins).then_some(Edit::Set(Role::FitTarget, value))
+    }
+}
+
+fn list(items: impl Iterator<Item = impl ToString>) -> String {
+    items.map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+struct Editor<'a> {
+    writer: &'a LlamaWriter,
+    command: CommandLine,
+    /// What becomes of each typed argument, then whatever is added.
+    words: Vec<Vec<OsString>>,
+}
+
+impl<'a> Editor<'a> {
+    fn new(writer: &'a LlamaWriter) -> Self {
+        let words = writer.typed.args.iter().map(|word| vec![word.clone()]).collect();
+        Self { writer, command: writer.typed.clone(), words }
+    }
+
+    /// Returns the words written. A flag that this build lacks is never one of them.
+    fn apply(&mut self, edit: Edit) -> Vec<String> {
+        let build = &self.writer.build;
+        let (role, on, value, replaces) = match edit {
+            Edit::Set(role, value) => (role, true, Some(value), true),
+            Edit::Add(role, value) => (role, true, Some(value), false),
+            Edit::Switch(role, on) => {
+                let takes_value = build.with_role(role).is_some_and(|flag| flag.values == 1);
+                (role, on, takes_value.then(|| "on".to_owned()), true)
+            }
+        };
+        let Some(name) = build.spelling(role, on) else { return Vec::new() };
+        let replaced = if replaces { self.remove(role) } else { None };
+        // A value keeps the name that the user gave its flag.
+        let name = replaced.as_ref().filter(|_| value.is_some()).map_or(name, |(_, typed)| typed);
+        let words: Vec<String> = [name.to_owned()].into_iter().chain(value).collect();
+        let written = words.iter().map(OsString::from).collect();
+        match replaced {
+            Some((at, _)) => self.words[at] = written,
+            None => self.words.push(written),
+        }
+        words
+    }
+
+    /// Removes a role from the arguments and the environment. Returns the place and name of its last argument.
+    fn remove(&mut self, role: Role) -> Option<(usize, &'a str)> {
+        let mut last = None;
+        for given in self.writer.args.all(role) {
+            match &given.place {
+                Place::ConfigFile => {}
+                Place::Variable => drop(self.command.env.insert(given.name.clone(), None)),
+                Place::Arguments(span) => {
+                    self.words[span.clone()].fill(Vec::new());
+                    last = Some((span.start, given.name.as_str()));
+                }
+            }
+        }
+        last
+    }
+
+    fn finish(self) -> CommandLine {
+        CommandLine { args: self.words.concat(), ..self.command }
+    }
+}
