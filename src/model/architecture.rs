@@ -12,6 +12,8 @@ pub struct Architecture {
     /// Prediction blocks stay in the file unless the model drafts for itself.
     pub skips_prediction_blocks: bool,
     pub allows_flash: bool,
+    /// It has an output matrix: its own, or else a copy of the token embeddings.
+    pub has_head: bool,
     /// The formulas leave out a part of its memory.
     pub(super) rough: bool,
 }
@@ -80,6 +82,7 @@ const fn plain(names: &'static str) -> Architecture {
         caching_blocks: u64::MAX,
         skips_prediction_blocks: false,
         allows_flash: true,
+        has_head: true,
         rough: false,
     }
 }
@@ -109,12 +112,11 @@ const KNOWN: &[Architecture] = &[
     ),
     Architecture { skips_prediction_blocks: true, ..plain("bailingmoe2 glm4moe") },
     Architecture { allows_flash: false, ..plain("grok") },
+    Architecture { caching_blocks: 0, ..plain("dream gemma-embedding llada llada-moe rnd1") },
     Architecture {
         caching_blocks: 0,
-        ..plain(
-            "bert dream eurobert gemma-embedding jina-bert-v2 jina-bert-v3 llada llada-moe modern-bert neo-bert \
-             nomic-bert nomic-bert-moe rnd1",
-        )
+        has_head: false,
+        ..plain("bert eurobert jina-bert-v2 jina-bert-v3 modern-bert neo-bert nomic-bert nomic-bert-moe")
     },
     // Compressed caches, sparse-attention indexers and cross-attention.
     Architecture { rough: true, ..plain("deepseek32 deepseek4 glm-dsa mllama t5 t5encoder") },

@@ -1,13 +1,27 @@
-//! The memory of llama.cpp and the engines built on it.
+//! The memory of llama.cpp and the engines built on it. `docs/estimate.md` explains each formula.
+//!
+//! Sizes are `f64` until the end: exact for any real machine, and no header or setting can make them overflow.
+
+mod cache;
+mod flash;
+mod graph;
+mod placement;
+mod prepared;
+mod projector;
+mod quirks;
+mod scratch;
+mod weights;
+mod widths;
 
 use std::rc::Rc;
 
 use regex_lite::Regex;
 
-use super::{GpuUse, Usage, Workload};
+pub use self::prepared::Prepared;
 use crate::machine::Gpu;
-use crate::model::Model;
-use crate::request::{CacheType, CacheTypes, Settings};
+use crate::model::gguf::Tensor;
+use crate::model::{Model, Role};
+use crate::request::{CacheType, CacheTypes};
 
 /// The newest build whose behaviour is known. Anything above gets the more cautious formula.
 pub const NEWEST_KNOWN_BUILD: u32 = 9222;
@@ -117,29 +131,36 @@ impl Load {
 
     /// Whether this build can run flash attention for this model on these GPUs.
     pub fn supports_flash(&self) -> bool {
-        true
+        flash::has_kernels(self)
     }
 
     /// The quantised cache types that work with flash attention here, largest first.
     pub fn smaller_caches(&self) -> Vec<CacheType> {
-        vec![CacheType::Q8_0, CacheType::Q4_0]
+        let follower = self.draft.as_ref().filter(|draft| draft.cache.is_none());
+        let works = flash::can_quantise(self) && follower.is_none_or(|draft| flash::can_quantise(&draft.load));
+        if works { vec![CacheType::Q8_0, CacheType::Q4_0] } else { Vec::new() }
     }
 
     /// Why the estimate is rough, if it is.
     pub fn rough(&self) -> Option<String> {
-        None
+        let unmeasured = self.spread == Spread::Tensors && self.gpus.len() > 1;
+        let spread = || unmeasured.then(|| "a split by tensors is experimental in the engine".into());
+        self.model.doubt.clone().or_else(spread).or_else(|| self.draft.as_ref()?.load.rough())
     }
 
     /// Does the work that no setting changes, such as matching overrides to tensors.
     pub fn prepare(self) -> Prepared {
-        Prepared(self)
+        Prepared::new(self)
     }
 }
 
-pub struct Prepared(Load);
-
-impl Workload for Prepared {
-    fn usage(&self, _: &Settings) -> Usage {
-        Usage { gpus: vec![GpuUse::default(); self.0.gpus.len()], ..Usage::default() }
+impl Tensors {
+    fn contain(&self, tensor: &Tensor) -> bool {
+        let leads = |count: &u32| matches!(Role::of(tensor), Role::Block(index) if index < *count as usize);
+        match self {
+            Self::Matching(pattern) => pattern.is_match(&tensor.name),
+            Self::Experts(count) => leads(count) && tensor.is_expert(),
+            Self::FeedForward(count) => leads(count) && tensor.is_dense_feed_forward(),
+        }
     }
 }

@@ -51,6 +51,12 @@ impl Tensor {
         block(self.kind).is_none_or(|(elements, _)| elements > 1)
     }
 
+    /// Whether CUDA can multiply a batch by it without first converting it to floats.
+    pub fn has_integer_kernel(&self) -> bool {
+        // IQ1_M, TQ1_0 and TQ2_0 have none.
+        self.is_quantised() && !matches!(self.kind, 29 | 34 | 35)
+    }
+
     /// Where its data ends, counted from the start of all data.
     pub fn end(&self) -> u64 {
         self.offset + self.bytes

@@ -1,0 +1,107 @@
+//! The KV cache and the recurrent state.
+
+use super::Load;
+use super::quirks::Quirks;
+use super::widths::Widths;
+use crate::model::{Block, Span};
+use crate::request::{CacheType, Flash, Settings};
+
+/// The shape of the caches under one choice of settings.
+pub(super) struct Caches {
+    pub streams: f64,
+    /// In each stream.
+    full_cells: f64,
+    window_cells: f64,
+    /// Tokens computed in one step.
+    pub batch: f64,
+    /// Bytes for one element.
+    key: f64,
+    value: f64,
+    /// Without flash attention values are transposed, and each block's are as wide as the widest.
+    least_value_width: f64,
+    state_copies: f64,
+}
+
+impl Caches {
+    pub fn new(load: &Load, quirks: Quirks, widths: &Widths, settings: &Settings) -> Self {
+        let slots = u64::from(settings.slots.max(1));
+        let streams = if load.unified || !quirks.streams { 1 } else { slots };
+        let context = settings.context.saturating_add(load.extra_cells).clamp(1, u32::MAX.into());
+        let batch = u64::from(settings.batch).clamp(1, context);
+        let step = if quirks.pads_early || settings.flash != Flash::Off { 256 } else { 32 };
+        let pad = |cells: u64| cells.next_multiple_of(step);
+
+        let share = pad(if quirks.pads_early { pad(context) / streams } else { context.div_ceil(streams) }.max(1));
+        let full_cells = match widths.state > 0.0 && !quirks.divides_hybrid_context {
+            true if quirks.pads_early => share * streams,
+            true => pad(context),
+            false => share,
+        };
+        let window = (load.model.window * (slots / streams) + batch).saturating_add(load.extra_window_cells);
+        let window_cells = if load.full_windows { full_cells } else { pad(window.min(full_cells)) };
+
+        let size = |kind: CacheType| kind.bytes_per_32 as f64 / 32.0;
+        Self {
+            streams: streams as f64,
+            full_cells: full_cells as f64,
+            window_cells: window_cells as f64,
+            batch: batch as f64,
+            key: size(settings.cache.key),
+            value: if load.model.latent && quirks.latent_keys_only { 0.0 } else { size(settings.cache.value) },
+            least_value_width: if settings.flash == Flash::Off {
+                widths.full.values.max(widths.window.values)
+            } else {
+                0.0
+            },
+            state_copies: slots as f64 * (1.0 + f64::from(load.self_draft_tokens.unwrap_or(0))),
+        }
+    }
+
+    /// In each stream.
+    pub fn cells(&self, span: Span) -> f64 {
+        match span {
+            Span::Full => self.full_cells,
+            Span::Window => self.window_cells,
+        }
+    }
+
+    /// The bytes of one block's cache, from the elements in a cell.
+    pub fn bytes(&self, span: Span, keys: f64, values: f64) -> f64 {
+        let values = if values < self.least_value_width { self.least_value_width } else { values };
+        self.streams * self.cells(span) * (keys * self.key + values * self.value)
+    }
+
+    /// The same cache converted to f16.
+    pub fn bytes_as_f16(&self, span: Span, keys: f64, values: f64) -> f64 {
+        self.streams * self.cells(span) * 2.0 * (keys + if self.value > 0.0 { values } else { 0.0 })
+    }
+
+    pub fn state_bytes(&self, elements: f64) -> f64 {
+        4.0 * elements * self.state_copies
+    }
+
+    pub fn of(&self, block: &Kept) -> f64 {
+        block.span.map_or(0.0, |span| self.bytes(span, block.keys, block.values)) + self.state_bytes(block.state)
+    }
+}
+
+/// What one block keeps between steps, in elements for each cell and for each sequence.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Kept {
+    pub span: Option<Span>,
+    pub keys: f64,
+    pub values: f64,
+    pub state: f64,
+}
+
+impl Kept {
+    pub fn by(block: &Block, load: &Load) -> Self {
+        let runs = !block.predicts || load.self_draft_tokens.is_some();
+        Self {
+            span: block.attention.filter(|_| block.caches && runs),
+            keys: block.kv_heads as f64 * block.key_size as f64,
+            values: block.kv_heads as f64 * block.value_size as f64,
+            state: block.recurrence.map_or(0.0, |state| state.elements as f64),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Where flash attention works.
+
+use super::Load;
+use super::quirks::Quirks;
+use crate::machine::Gpu;
+use crate::model::Block;
+use crate::request::{CacheType, CacheTypes};
+
+/// The CPU has a kernel for any head. Other backends are held to CUDA's list, which is the shortest.
+pub(super) fn has_kernels(load: &Load) -> bool {
+    let quirks = Quirks::of(load.build);
+    let runs = |block: &Block| load.gpus.iter().all(|gpu| takes_head(quirks, gpu, block));
+    load.model.rules.allows_flash && load.model.blocks.iter().filter(|block| block.attention.is_some()).all(runs)
+}
+
+fn takes_head(quirks: Quirks, gpu: &Gpu, block: &Block) -> bool {
+    match (block.key_size, block.value_size) {
+        (576, 512) => quirks.general_flash_kernels || gpu.capability.is_none_or(|capability| capability >= 80),
+        (192, 128) | (320, 256) => quirks.uneven_flash_heads,
+        (key, value) if key != value => false,
+        (64 | 80 | 96 | 112 | 128 | 256, _) => true,
+        (40 | 72, _) => quirks.general_flash_kernels,
+        (512, _) => quirks.wide_flash_heads,
+        _ => false,
+    }
+}
+
+/// Stock GPU builds have kernels only for a few types, and the same one for keys and values.
+pub(super) fn takes_cache(quirks: Quirks, cache: CacheTypes) -> bool {
+    let usual = [CacheType::F16, CacheType::F32, CacheType::Q8_0, CacheType::Q4_0].contains(&cache.key);
+    cache.key == cache.value && (usual || cache.key == CacheType::BF16 && quirks.uneven_flash_heads)
+}
+
+/// Each head must be a whole number of the type's blocks of 32.
+pub(super) fn can_quantise(load: &Load) -> bool {
+    let mut caching = load.model.blocks.iter().filter(|block| block.caches).peekable();
+    caching.peek().is_some()
+        && caching.all(|block| block.key_size.is_multiple_of(32) && block.value_size.is_multiple_of(32))
+        && has_kernels(load)
+}

@@ -1,0 +1,149 @@
+//! The compute buffer: the high-water mark of ggml's graph allocator.
+//!
+//! The allocator reuses memory from step to step, so the mark is set either inside a block or by the logits. It never
+//! moves a tensor, so a large one must go above whatever small ones are still alive.
+
+use super::cache::Caches;
+use super::quirks::Quirks;
+use super::widths::{Attention, Widths};
+use crate::model::Span;
+
+/// With several GPUs in a pipeline, each input is kept this many times, for good.
+const PIPELINE_COPIES: f64 = 4.0;
+
+/// One batch on its way through the model.
+pub(super) struct Step<'a> {
+    pub quirks: Quirks,
+    pub widths: &'a Widths,
+    pub caches: &'a Caches,
+    pub flash: bool,
+    pub pipelined: bool,
+    /// Flash attention cannot read the cache's type, and converts one block's cache to f16.
+    pub converts_cache: bool,
+}
+
+/// What one device does in a step.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Work {
+    pub blocks: bool,
+    pub attention: bool,
+    pub logits: bool,
+    /// An earlier GPU runs the first blocks.
+    pub follows: bool,
+    pub recurrent_blocks: f64,
+    /// The largest weight that is copied in from RAM for a block, and for the logits.
+    pub borrowed_weight: f64,
+    pub borrowed_head: f64,
+    /// A block's cache is copied in from RAM.
+    pub borrows_cache: bool,
+}
+
+impl Work {
+    pub fn any(&self) -> bool {
+        self.blocks || self.logits
+    }
+}
+
+impl Step<'_> {
+    pub fn buffer(&self, work: &Work) -> f64 {
+        if !work.any() {
+            return 0.0;
+        }
+        let in_block = if work.blocks { self.block(work) } else { 0.0 };
+        let logits = self.floats(self.widths.logits) + work.borrowed_head;
+        // A gap below the residual that could hold the logits would take them.
+        let at_end = if work.logits { self.residual_top(work).min(logits + self.residual()) + logits } else { 0.0 };
+        self.kept_inputs(work) + in_block.max(at_end)
+    }
+
+    /// The part in RAM, where the inputs are put together.
+    pub fn host_buffer(&self) -> f64 {
+        let copies = if self.pipelined { PIPELINE_COPIES } else { 1.0 };
+        copies * self.masks() + self.residual()
+    }
+
+    /// The f32 activations of a batch that are this wide.
+    pub fn floats(&self, width: f64) -> f64 {
+        4.0 * self.caches.batch * width
+    }
+
+    /// The largest of a figure over full and windowed attention.
+    pub fn most(&self, figure: impl Fn(Span, Attention) -> f64) -> f64 {
+        self.widths.spans().map(|(span, shape)| figure(span, shape)).fold(0.0, f64::max)
+    }
+
+    /// Every head's score for every pair of token and cell, which flash attention never stores.
+    pub fn scores(&self) -> f64 {
+        self.most(|span, shape| self.floats(shape.heads * self.cells(span)))
+    }
+
+    fn cells(&self, span: Span) -> f64 {
+        if self.widths.cached { self.caches.cells(span) } else { self.caches.batch }
+    }
+
+    /// The residual stream, its normalised copy and a block's answer.
+    fn residual(&self) -> f64 {
+        self.floats(3.0 * self.widths.embedding)
+    }
+
+    /// In f32. Old builds pad the batch to 64 rows.
+    fn masks(&self) -> f64 {
+        let rows = (self.caches.batch / 64.0).ceil() * 64.0;
+        self.widths.spans().map(|(span, _)| 4.0 * rows * self.cells(span)).sum()
+    }
+
+    /// What is never freed during a step.
+    fn kept_inputs(&self, work: &Work) -> f64 {
+        let block_inputs = self.floats(3.0 * self.widths.block_inputs);
+        if !self.pipelined {
+            return block_inputs;
+        }
+        // The first GPU converts the masks to f16 for the others.
+        let masks = if self.flash && work.follows { self.masks() / 2.0 } else { self.masks() };
+        let states = if work.follows { work.recurrent_blocks * self.recurrent_inputs() } else { 0.0 };
+        block_inputs
+            + PIPELINE_COPIES * (masks + self.floats(self.widths.embedding + self.widths.block_inputs) + states)
+    }
+
+    fn recurrent_inputs(&self) -> f64 {
+        3.0 * self.caches.state_bytes(self.widths.state)
+    }
+
+    /// The masks, but for those that a pipeline keeps anyway.
+    fn passing_masks(&self) -> f64 {
+        let as_f32 = if self.pipelined { 0.0 } else { self.masks() };
+        as_f32 + if self.flash { self.masks() / 2.0 } else { 0.0 }
+    }
+
+    /// Queries before and after their norm and rotation, keys and values likewise.
+    fn projections(&self) -> f64 {
+        self.most(|_, shape| self.floats(3.0 * shape.queries + 2.0 * (shape.keys + shape.values)))
+    }
+
+    fn activations(&self) -> f64 {
+        let mixer = self.floats(self.widths.mixer) + 4.0 * self.caches.state_bytes(self.widths.state);
+        self.residual() + self.floats(self.widths.feed_forward).max(mixer).max(self.projections())
+    }
+
+    fn block(&self, work: &Work) -> f64 {
+        let cache = self.most(|span, shape| self.caches.bytes(span, shape.keys, shape.values));
+        let scores = if work.attention && !self.flash { self.scores() } else { 0.0 };
+        let large = scores + if work.borrows_cache { cache } else { 0.0 };
+        // These fit no gap, so they go above all the activations, and attention's own come after them.
+        let above = if large > 0.0 { large + self.projections() } else { 0.0 };
+        self.passing_masks() + self.activations() + work.borrowed_weight + above
+    }
+
+    /// How high the residual can lie when the last block ends. The logits go above it.
+    fn residual_top(&self, work: &Work) -> f64 {
+        if !work.blocks {
+            return self.residual();
+        }
+        let anywhere = self.activations();
+        if self.quirks.cautious {
+            return anywhere + self.passing_masks().min(anywhere);
+        }
+        // It settles in the gap that the f32 masks leave, or just above it, or above a feed-forward activation or two.
+        anywhere.min(self.residual() + self.masks().max(self.floats(2.0 * self.widths.widest)))
+    }
+}

@@ -1,0 +1,54 @@
+//! Where builds of llama.cpp differ in how they use memory.
+
+use super::NEWEST_KNOWN_BUILD;
+
+#[derive(Clone, Copy)]
+pub(super) struct Quirks {
+    /// Slots can have a cache each. Before, they always shared one.
+    pub streams: bool,
+    /// Cells are rounded up to 256 even without flash attention, and before they are divided among slots.
+    pub pads_early: bool,
+    /// Image encoders use flash attention.
+    pub encoder_flash: bool,
+    /// Flash attention has general kernels for heads of 40 and 72, and for latent attention on older cards.
+    pub general_flash_kernels: bool,
+    /// The output layer is the first to go to a GPU, not the last.
+    pub output_first: bool,
+    /// Flash attention no longer takes eight times the scratch that it needs.
+    pub lean_flash_scratch: bool,
+    /// Latent attention stores no values.
+    pub latent_keys_only: bool,
+    /// A hybrid model's context is divided among its slots. Before, each got all of it.
+    pub divides_hybrid_context: bool,
+    /// Flash attention takes heads of 512.
+    pub wide_flash_heads: bool,
+    /// Flash attention takes a bf16 cache, and keys that are wider than values.
+    pub uneven_flash_heads: bool,
+    /// The table of per-block inputs stays in RAM, and its projection goes with the first block.
+    pub block_inputs_in_ram: bool,
+    /// One draft context serves every slot.
+    pub shared_draft_context: bool,
+    /// Nothing is assumed about where the graph allocator leaves its gaps.
+    pub cautious: bool,
+}
+
+impl Quirks {
+    /// Each number is the first build seen to behave so.
+    pub fn of(build: u32) -> Self {
+        Self {
+            streams: build >= 6191,
+            pads_early: build >= 7126,
+            encoder_flash: build >= 7126,
+            general_flash_kernels: build >= 7126,
+            output_first: build >= 7880,
+            lean_flash_scratch: build >= 7880,
+            latent_keys_only: build >= 7880,
+            divides_hybrid_context: build >= 8646,
+            wide_flash_heads: build >= 8646,
+            uneven_flash_heads: build >= 9222,
+            block_inputs_in_ram: build >= 9222,
+            shared_draft_context: build >= 9222,
+            cautious: build > NEWEST_KNOWN_BUILD,
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A model's tensors, summed by where they can go.
+
+use std::collections::HashMap;
+
+use super::quirks::Quirks;
+use super::{Load, Spread};
+use crate::model::Role;
+use crate::model::gguf::Tensor;
+
+/// Tensors that move together.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Group {
+    pub bytes: f64,
+    /// The largest of them, which is what a GPU must make room for to run them from RAM.
+    pub largest: f64,
+}
+
+impl Group {
+    fn of(bytes: f64) -> Self {
+        Self { bytes, largest: bytes }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        if other.largest > self.largest {
+            self.largest = other.largest;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Layer {
+    pub own: Group,
+    pub experts: Group,
+    /// Matrices that are divided among the GPUs, and how many.
+    pub divided: Group,
+    pub divided_count: f64,
+}
+
+#[derive(Default)]
+pub(super) struct Weights {
+    /// The blocks, then the output layer. The output matrix is apart, in `head`.
+    pub layers: Vec<Layer>,
+    pub head: Head,
+    /// What overrides send to each GPU, and to RAM.
+    pub sent_to_gpu: Vec<f64>,
+    pub sent_to_ram: Group,
+    /// Tables that are only looked up, in RAM.
+    pub inputs: f64,
+    pub encoder: f64,
+    /// All that would be on the GPUs with every layer offloaded and no override.
+    pub offloadable: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Head {
+    pub bytes: f64,
+    /// It is the token embeddings: a GPU gets a copy, and the CPU uses the original.
+    pub tied: bool,
+    /// Where an override sends it.
+    pub sent_to: Option<Option<usize>>,
+}
+
+impl Weights {
+    pub fn new(load: &Load, quirks: Quirks) -> Self {
+        let model = &load.model;
+        let mut weights = Self {
+            layers: vec![Layer::default(); model.layers.max(1) as usize],
+            sent_to_gpu: vec![0.0; load.gpus.len()],
+            ..Self::default()
+        };
+        let own_head = model.tensor("output.weight");
+        if let Some(matrix) = own_head.or(model.tensor("token_embd.weight")).filter(|_| model.rules.has_head) {
+            weights.head = Head { bytes: allocated(matrix), tied: own_head.is_none(), sent_to: target(load, matrix) };
+            weights.offloadable = weights.head.bytes;
+        }
+        let adapted = adapter_bytes(load);
+        for tensor in &model.tensors {
+            let adapters = adapted.get(tensor.name.as_str()).copied().unwrap_or(0.0);
+            let own = if tensor.name == "output.weight" { 0.0 } else { allocated(tensor) };
+            weights.add(load, quirks, tensor, own + adapters);
+        }
+        weights
+    }
+
+    fn add(&mut self, load: &Load, quirks: Quirks, tensor: &Tensor, bytes: f64) {
+        let output = self.layers.len() - 1;
+        let drafts = load.self_draft_tokens.is_some();
+        let skipped = |index: usize| {
+            let predicts = load.model.blocks.get(index).is_some_and(|block| block.predicts);
+            predicts && load.model.rules.skips_prediction_blocks && !drafts
+        };
+        let layer = match Role::of(tensor) {
+            Role::Encoder => return self.encoder += bytes,
+            Role::Draft if !drafts => return,
+            Role::Block(index) if skipped(index) => return,
+            Role::Input => None,
+            Role::BlockInputs if quirks.block_inputs_in_ram => None,
+            Role::BlockInputsProjection if quirks.block_inputs_in_ram => Some(0),
+            Role::Block(index) => Some(index.min(output)),
+            Role::Output | Role::Draft | Role::BlockInputs | Role::BlockInputsProjection => Some(output),
+        };
+        self.offloadable += layer.map_or(0.0, |_| bytes);
+        // A table is looked up where it lies, and never copied to a GPU for a batch.
+        let is_table = matches!(Role::of(tensor), Role::Input | Role::BlockInputs);
+        let group = if is_table { Group { bytes, largest: 0.0 } } else { Group::of(bytes) };
+        match (target(load, tensor), layer.map(|index| &mut self.layers[index])) {
+            (Some(Some(gpu)), _) => self.sent_to_gpu[gpu] += bytes,
+            (_, None) => self.inputs += bytes,
+            (Some(None), _) => self.sent_to_ram.add(group),
+            (None, Some(layer)) if is_divided(load.spread, tensor) => {
+                layer.divided.add(group);
+                layer.divided_count += 1.0;
+            }
+            (None, Some(layer)) if tensor.is_expert() => layer.experts.add(group),
+            (None, Some(layer)) => layer.own.add(group),
+        }
+    }
+}
+
+/// The first override that matches wins.
+fn target(load: &Load, tensor: &Tensor) -> Option<Option<usize>> {
+    let rule = load.overrides.iter().find(|rule| rule.tensors.contain(tensor))?;
+    Some(rule.gpu.filter(|&gpu| gpu < load.gpus.len()))
+}
+
+/// Experts cannot be divided by rows, and stay with their layer.
+fn is_divided(spread: Spread, tensor: &Tensor) -> bool {
+    matches!(spread, Spread::Rows { .. }) && tensor.shape[1] > 1 && tensor.shape[2] == 1
+}
+
+/// CUDA aligns each tensor to 128 bytes, and pads the last row of a quantised one to 512 elements.
+pub(super) fn allocated(tensor: &Tensor) -> f64 {
+    let missing = if tensor.is_quantised() { tensor.shape[0].next_multiple_of(512) - tensor.shape[0] } else { 0 };
+    let padding = missing as f64 * tensor.bytes as f64 / tensor.elements().max(1) as f64;
+    ((tensor.bytes as f64 + padding) / 128.0).ceil() * 128.0
+}
+
+/// A LoRA's two matrices are loaded beside the tensor that they adapt.
+fn adapter_bytes(load: &Load) -> HashMap<&str, f64> {
+    let mut bytes = HashMap::new();
+    for tensor in load.adapters.iter().flat_map(|adapter| &adapter.tensors) {
+        let adapted = tensor.name.rsplit_once(".lora_").map_or(tensor.name.as_str(), |(name, _)| name);
+        *bytes.entry(adapted).or_default() += allocated(tensor);
+    }
+    bytes
+}

@@ -1,0 +1,128 @@
+//! How wide a model's activations are, in elements for each token. Each figure is that of the widest block.
+
+use crate::model::gguf::Tensor;
+use crate::model::{Block, Model, Role, Span, State};
+
+#[derive(Default)]
+pub(super) struct Widths {
+    pub embedding: f64,
+    /// 0 for a model that only gives embeddings.
+    pub logits: f64,
+    pub full: Attention,
+    pub window: Attention,
+    /// Attention reads a cache. Otherwise it sees only the batch.
+    pub cached: bool,
+    /// All that a block's feed-forward network, or its recurrent mixer, holds at once.
+    pub feed_forward: f64,
+    pub mixer: f64,
+    /// The widest single activation in either.
+    pub widest: f64,
+    /// The inputs of all blocks, which Gemma 3n and 4 compute before the first.
+    pub block_inputs: f64,
+    /// One block's recurrent state, for each sequence.
+    pub state: f64,
+    pub matrices: Matrices,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attention {
+    pub heads: f64,
+    pub value_size: f64,
+    /// Over all heads.
+    pub queries: f64,
+    pub keys: f64,
+    pub values: f64,
+}
+
+/// What multiplying by the model's matrices takes.
+#[derive(Default)]
+pub(super) struct Matrices {
+    /// The inputs of a quantised one.
+    pub quantised_inputs: f64,
+    /// The inputs and outputs of one that is multiplied as floats, and of any.
+    pub float_sides: f64,
+    pub sides: f64,
+    /// Elements in the largest matrix, and in the largest quantised one without an integer kernel.
+    pub elements: f64,
+    pub unpacked_elements: f64,
+}
+
+impl Widths {
+    pub fn of(model: &Model) -> Self {
+        let mut widths = Self { embedding: model.embedding as f64, ..Self::default() };
+        let experts = model.experts_used as f64;
+        model.blocks.iter().for_each(|block| widths.add(block, experts));
+        for tensor in &model.tensors {
+            match Role::of(tensor) {
+                Role::Block(_) if tensor.shape[1] > 1 => widths.matrices.add(tensor, experts),
+                Role::BlockInputs => widths.block_inputs = tensor.shape[0] as f64,
+                _ => {}
+            }
+        }
+        let generates = widths.cached || widths.state > 0.0 || !model.is_embedding;
+        widths.logits = if model.rules.has_head && generates { model.vocabulary as f64 } else { 0.0 };
+        widths
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = (Span, Attention)> {
+        [(Span::Full, self.full), (Span::Window, self.window)].into_iter().filter(|(_, shape)| shape.keys > 0.0)
+    }
+
+    fn add(&mut self, block: &Block, experts: f64) {
+        match block.attention {
+            Some(Span::Full) => self.full.add(block),
+            Some(Span::Window) => self.window.add(block),
+            None => {}
+        }
+        self.cached |= block.caches;
+
+        // The gate, the up projection and their product; then each expert's answer.
+        let (dense, routed) = (block.feed_forward as f64, experts * block.expert_width as f64);
+        let answers = if routed > 0.0 { experts * self.embedding } else { 0.0 };
+        raise(&mut self.feed_forward, 3.0 * (dense + routed) + answers);
+        raise(&mut self.widest, dense.max(routed).max(answers));
+
+        if let Some(recurrence) = block.recurrence {
+            let live = match recurrence.kind {
+                State::ShortConvolution => 8.0,
+                State::Mamba => 10.0,
+                State::DeltaNet | State::KimiDelta | State::Rwkv => 20.0,
+            };
+            raise(&mut self.mixer, live * recurrence.width as f64);
+            raise(&mut self.widest, live / 3.0 * recurrence.width as f64);
+            raise(&mut self.state, recurrence.elements as f64);
+        }
+    }
+}
+
+impl Attention {
+    fn add(&mut self, block: &Block) {
+        let [heads, kv_heads, key, value] =
+            [block.heads, block.kv_heads, block.key_size, block.value_size].map(|n| n as f64);
+        raise(&mut self.heads, heads);
+        raise(&mut self.value_size, value);
+        raise(&mut self.queries, heads * key);
+        raise(&mut self.keys, kv_heads * key);
+        raise(&mut self.values, kv_heads * value);
+    }
+}
+
+impl Matrices {
+    fn add(&mut self, tensor: &Tensor, experts: f64) {
+        let [inputs, outputs, stacked, _] = tensor.shape.map(|length| length as f64);
+        let uses = if tensor.is_expert() { experts } else { stacked };
+        raise(&mut self.sides, uses * (inputs + outputs));
+        raise(&mut self.elements, inputs * outputs);
+        if tensor.has_integer_kernel() {
+            raise(&mut self.quantised_inputs, uses * inputs);
+        } else if tensor.name.ends_with(".weight") {
+            // Experts' inputs and outputs are also sorted into f32 copies.
+            raise(&mut self.float_sides, uses * (inputs + outputs) * if tensor.is_expert() { 3.0 } else { 1.0 });
+            raise(&mut self.unpacked_elements, if tensor.is_quantised() { inputs * outputs } else { 0.0 });
+        }
+    }
+}
+
+fn raise(most: &mut f64, value: f64) {
+    *most = most.max(value);
+}
