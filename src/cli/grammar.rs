@@ -96,7 +96,7 @@ fn config() -> Arg {
 
 fn option(setting: &'static Setting) -> Arg {
     let choices = Some((setting.choices)()).filter(|words| words.len() > 1);
-    let choices = choices.map(|words| format!("[values: {}]\n", words.join(", "))).unwrap_or_default();
+    let choices = choices.map(|words| format!("[values: {}]\n\n", words.join(", "))).unwrap_or_default();
     let long_help = format!("{}\n\n{}\n\n{choices}[env: {}]", setting.summary, setting.details, setting.variable());
     let arg = Arg::new(setting.name).long(setting.name).value_parser(Checked(setting));
     let arg = arg.help(setting.summary).long_help(long_help).hide_possible_values(setting.shape != Shape::Switch);

@@ -17,7 +17,7 @@ use crate::env::Env;
 use crate::guard::Guard;
 use crate::launch::{Failure, keeper};
 use crate::options::Sources;
-use crate::report::terminal::say;
+use crate::report::terminal::{self, BOLD, say};
 use crate::tools::Tool;
 
 const WRONG_USAGE: u8 = 2;
@@ -36,9 +36,14 @@ pub fn main() -> ExitCode {
             say(format_args!("{error:#}"));
             ExitCode::FAILURE
         }),
+        Err(help) if !help.use_stderr() || argv.len() < 2 => {
+            let _ = help.print();
+            ExitCode::from(if help.use_stderr() { WRONG_USAGE } else { 0 })
+        }
         Err(error) => {
-            let _ = error.print();
-            ExitCode::from(if error.use_stderr() { usage_status(&argv) } else { 0 })
+            // Under our name, since the tool may exit with the same status.
+            terminal::say_styled(format_args!("{BOLD}vramguard:{BOLD:#} {}", error.render().ansi()));
+            ExitCode::from(usage_status(&argv))
         }
     }
 }
@@ -66,7 +71,7 @@ fn is_subcommand(word: &OsString) -> bool {
 /// The line did not parse, so whichever comes first, a subcommand or a tool, shows what it was meant to be.
 fn usage_status(argv: &[OsString]) -> u8 {
     let telling = argv.iter().skip(1).find(|word| is_subcommand(word) || is_tool(&CommandLine::new([word])));
-    if argv.len() < 2 || telling.is_some_and(is_subcommand) { WRONG_USAGE } else { Failure::REFUSED }
+    if telling.is_some_and(is_subcommand) { WRONG_USAGE } else { Failure::REFUSED }
 }
 
 fn launch(typed: CommandLine, sources: impl FnOnce() -> Sources, env: &Env) -> ExitCode {
@@ -101,6 +106,10 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
     let typed = CommandLine::new(words.unwrap_or_default());
     let Some(name) = matches.subcommand_name() else {
         return Ok(match matches.get_flag("dry-run") {
+            true if is_off(env) => {
+                terminal::print_bytes(&[typed.shell_line().as_slice(), b"\n"].concat());
+                ExitCode::SUCCESS
+            }
             true => check::dry_run(&Guard::new(typed, &forgiving(sources()), env)),
             false => launch(typed, sources, env),
         });

@@ -10,10 +10,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Assignment, Options, SETTINGS, Shape, values};
-use crate::size::KIB;
+use crate::size::MIB;
 use crate::{files, watch};
 
-const SIZE_LIMIT: u64 = 256 * KIB;
+const SIZE_LIMIT: u64 = MIB;
 const MAX_PROBLEMS: usize = 10;
 /// These are needed to find the model, so a model's section comes too late for them.
 const BEFORE_THE_MODEL: [&str; 4] = ["tool", "model", "vram", "ram"];
@@ -130,19 +130,25 @@ impl Parser<'_> {
 
     fn watch(&mut self, value: &Spanned<DeValue>) {
         match watch::Config::deserialize(value.clone().into_deserializer()) {
-            Ok(watch) => self.config.watch = watch,
+            Ok(mut watch) => {
+                watch.paths().for_each(|path| *path = self.anchored(path));
+                self.config.watch = watch;
+            }
             Err(error) => self.report(error.span().unwrap_or(value.span()).start, reworded(error.message())),
         }
     }
 
-    /// A relative path starts at the config file, never at the working directory.
     fn path(&self, value: &DeValue) -> Result<PathBuf> {
-        let path =
-            Path::new(value.as_str().filter(|path| !path.is_empty()).context("`path` must be a path in quotes")?);
-        Ok(match (path.strip_prefix("~"), self.home) {
+        let path = value.as_str().filter(|path| !path.is_empty()).context("`path` must be a path in quotes")?;
+        Ok(self.anchored(path.as_ref()))
+    }
+
+    /// A relative path starts at the config file, never at the working directory.
+    fn anchored(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), self.home) {
             (Ok(rest), Some(home)) => home.join(rest),
-            _ => std::path::absolute(self.file)?.with_file_name("").join(path),
-        })
+            _ => std::path::absolute(self.file).unwrap_or(self.file.into()).with_file_name("").join(path),
+        }
     }
 }
 

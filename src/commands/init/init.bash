@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # For ~/.bashrc: eval "$(vramguard init bash)"
 
 # An alias or function of your own stays as it is. Bash completes an alias by its name, so the tools' completions work.

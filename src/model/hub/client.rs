@@ -72,9 +72,11 @@ impl Client {
     fn send(&self, url: &str, range: Option<&Range<u64>>) -> Result<Response<Body>> {
         let left = self.deadline.left();
         ensure!(!left.is_zero(), self.deadline.missed());
-        ensure!(origin(url).is_some(), "not an http or https URL");
+        let (_, host, _) = origin(url).context("not an http or https URL")?;
         let agent = self.agent.get_or_init(|| http::agent(left));
-        let mut request = agent.get(url).config().timeout_global(Some(left)).max_redirects(0).build();
+        let config = agent.get(url).config().timeout_global(Some(left)).max_redirects(0);
+        let is_local = ["localhost", "127.0.0.1", "[::1]"].contains(&host.as_str());
+        let mut request = if is_local { config.proxy(None) } else { config }.build();
         if let Some(range) = range {
             request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
         }
