@@ -30,7 +30,8 @@ pub(super) struct Work {
     pub logits: bool,
     /// An earlier GPU runs the first blocks.
     pub follows: bool,
-    pub recurrent_blocks: f64,
+    /// A recurrent block here comes right after experts on another GPU.
+    pub sums_experts: bool,
     /// The largest weight that is copied in from RAM for a block, and for the logits.
     pub borrowed_weight: f64,
     pub borrowed_head: f64,
@@ -100,13 +101,15 @@ impl Step<'_> {
         }
         // The first GPU converts the masks to f16 for the others.
         let masks = if self.flash && work.follows { self.masks() / 2.0 } else { self.masks() };
-        let states = if work.follows { work.recurrent_blocks * self.recurrent_inputs() } else { 0.0 };
         block_inputs
-            + PIPELINE_COPIES * (masks + self.floats(self.widths.embedding + self.widths.block_inputs) + states)
+            + PIPELINE_COPIES
+                * (masks + self.floats(self.widths.embedding + self.widths.block_inputs) + self.foreign_answers(work))
     }
 
-    fn recurrent_inputs(&self) -> f64 {
-        3.0 * self.caches.state_bytes(self.widths.state)
+    /// The scheduler can leave the sum over one GPU's experts to the next. Each term is a view that spans all the
+    /// experts' answers, and is copied whole.
+    fn foreign_answers(&self, work: &Work) -> f64 {
+        if work.sums_experts { self.floats(self.widths.experts.powi(2) * self.widths.embedding) } else { 0.0 }
     }
 
     /// The masks, but for those that a pipeline keeps anyway.
@@ -131,7 +134,8 @@ impl Step<'_> {
         let large = scores + if work.borrows_cache { cache } else { 0.0 };
         // These fit no gap, so they go above all the activations, and attention's own come after them.
         let above = if large > 0.0 { large + self.projections() } else { 0.0 };
-        self.passing_masks() + self.activations() + work.borrowed_weight + above
+        let answers = if self.pipelined { 0.0 } else { self.foreign_answers(work) };
+        self.passing_masks() + self.activations() + work.borrowed_weight.max(answers) + above
     }
 
     /// How high the residual can lie when the last block ends. The logits go above it.

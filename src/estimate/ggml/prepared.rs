@@ -161,7 +161,6 @@ impl Prepared {
             let device = devices.at(gpu);
             device.weights.add(layer.own);
             device.work.blocks |= index + 1 < self.kept.len();
-            device.work.recurrent_blocks += f64::from(kept.state > 0.0);
             if gpu.is_some() {
                 divided += layer.divided.bytes;
                 divided_count += layer.divided_count;
@@ -216,7 +215,11 @@ impl Prepared {
         // Without flash attention, a cache that is kept off the GPUs is read by the CPU.
         let attends = settings.cache_on_gpu || step.flash;
         let mut follows = false;
-        for Device { work, .. } in &mut devices.gpus {
+        for (index, Device { work, .. }) in devices.gpus.iter_mut().enumerate() {
+            // Outside a pipeline, any block's experts may have run on the first GPU.
+            let mut entries =
+                self.kept[placement.ranges[index].clone()].iter().take(if step.pipelined { 1 } else { usize::MAX });
+            work.sums_experts = index > 0 && entries.any(|kept| kept.state > 0.0);
             work.attention = work.blocks && attends;
             work.borrows_cache = work.attention && !settings.cache_on_gpu;
             work.logits |= head.is_some() && work.blocks && self.load.spread == Spread::Tensors;

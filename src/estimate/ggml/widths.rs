@@ -6,6 +6,8 @@ use crate::model::{Block, Model, Role, Span, State};
 #[derive(Default)]
 pub(super) struct Widths {
     pub embedding: f64,
+    /// The experts that a token visits.
+    pub experts: f64,
     /// 0 for a model that only gives embeddings.
     pub logits: f64,
     pub full: Attention,
@@ -49,8 +51,8 @@ pub(super) struct Matrices {
 
 impl Widths {
     pub fn of(model: &Model) -> Self {
-        let mut widths = Self { embedding: model.embedding as f64, ..Self::default() };
         let experts = model.experts_used as f64;
+        let mut widths = Self { embedding: model.embedding as f64, experts, ..Self::default() };
         model.blocks.iter().for_each(|block| widths.add(block, experts));
         for tensor in &model.tensors {
             match Role::of(tensor) {
@@ -89,7 +91,7 @@ impl Widths {
                 State::DeltaNet | State::KimiDelta | State::Rwkv => 20.0,
             };
             raise(&mut self.mixer, live * recurrence.width as f64);
-            raise(&mut self.widest, live / 3.0 * recurrence.width as f64);
+            raise(&mut self.widest, live / 2.0 * recurrence.width as f64);
             raise(&mut self.state, recurrence.elements as f64);
         }
     }

@@ -21,10 +21,10 @@ const STRING: u32 = 8;
 const ARRAY: u32 = 9;
 
 #[derive(Debug, Default)]
-pub struct Metadata(HashMap<String, Value>);
+pub struct Metadata(pub(super) HashMap<String, Value>);
 
 #[derive(Debug)]
-enum Value {
+pub enum Value {
     /// An integer or a boolean. A negative one, which means "none" where it occurs, is 0.
     Number(u64),
     Numbers(Vec<u32>),

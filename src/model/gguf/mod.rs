@@ -8,6 +8,7 @@ use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::metadata::Value;
 pub(super) use self::metadata::{MAX_BLOCKS, Metadata};
 use self::stream::{MAX_HEADER_BYTES, Stream};
 pub use self::tensors::Tensor;
@@ -48,6 +49,18 @@ pub fn parse(mut bytes: &[u8]) -> Result<Model> {
     describe::model(&metadata, contents)
 }
 
+/// Describes a file that is out of reach, from a server's account of its keys and tensors.
+pub fn from_listing(keys: impl IntoIterator<Item = (String, Value)>, tensors: Vec<Tensor>) -> Result<Model> {
+    allow_tensors(tensors.len() as u64)?;
+    let file_bytes = tensors.iter().map(|tensor| tensor.bytes).sum();
+    describe::model(&Metadata(keys.into_iter().collect()), Contents { tensors, file_bytes, ..Contents::default() })
+}
+
+fn allow_tensors(count: u64) -> Result<()> {
+    ensure!(count <= MAX_TENSORS, "{count} tensors are above the limit of {MAX_TENSORS}");
+    Ok(())
+}
+
 /// What the shards read so far hold.
 #[derive(Default)]
 pub(super) struct Contents {
@@ -71,8 +84,7 @@ impl Contents {
         ensure!(matches!(version, 2 | 3), "GGUF version {version} is not supported");
         let (tensor_count, key_count) = (stream.u64()?, stream.u64()?);
         let first = self.tensors.len();
-        let total = tensor_count.saturating_add(first as u64);
-        ensure!(total <= MAX_TENSORS, "{total} tensors are above the limit of {MAX_TENSORS}");
+        allow_tensors(tensor_count.saturating_add(first as u64))?;
 
         let metadata = Metadata::parse(stream, key_count)?;
         for _ in 0..tensor_count {

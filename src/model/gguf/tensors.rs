@@ -26,14 +26,25 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    pub fn parse(stream: &mut Stream) -> Result<Self> {
+    pub(super) fn parse(stream: &mut Stream) -> Result<Self> {
         let name = name(stream, MAX_NAME_BYTES)?;
         let mut shape = [1; 4];
-        let rank = stream.u32()? as usize;
-        for length in shape.get_mut(..rank).with_context(|| format!("tensor {name} has {rank} dimensions"))? {
+        for length in dimensions(&mut shape, stream.u32()? as usize, &name)? {
             *length = stream.u64()?;
         }
-        let (kind, offset) = (stream.u32()?, stream.u64()?);
+        Self::new(name, shape, stream.u32()?, stream.u64()?)
+    }
+
+    /// From a server's account of a file, which names the type.
+    pub fn listed(name: &str, type_name: &str, lengths: &[u64]) -> Result<Self> {
+        let row = TYPES.iter().find(|row| row.1.eq_ignore_ascii_case(type_name));
+        let kind = row.with_context(|| format!("tensor {name} has the unknown type {type_name}"))?.0;
+        let mut shape = [1; 4];
+        dimensions(&mut shape, lengths.len(), name)?.copy_from_slice(lengths);
+        Self::new(name.into(), shape, kind, 0)
+    }
+
+    fn new(name: String, shape: [u64; 4], kind: u32, offset: u64) -> Result<Self> {
         // An empty dimension counts as 1, so that it cannot hide a huge one.
         let extent = shape.iter().fold(1u64, |product, &length| product.saturating_mul(length.max(1)));
         let within = extent <= MAX_DATA_BYTES / 8 && offset <= MAX_DATA_BYTES;
@@ -63,6 +74,10 @@ impl Tensor {
     }
 }
 
+fn dimensions<'a>(shape: &'a mut [u64; 4], rank: usize, name: &str) -> Result<&'a mut [u64]> {
+    shape.get_mut(..rank).with_context(|| format!("tensor {name} has {rank} dimensions, above the limit of 4"))
+}
+
 /// Forks and newer releases add types. Such a tensor reaches to the next one, or to the end of the file's data.
 pub fn size_unknown_types(tensors: &mut [Tensor], data_bytes: u64) {
     if tensors.iter().all(|tensor| block(tensor.kind).is_some()) {
@@ -87,36 +102,46 @@ pub fn size_unknown_types(tensors: &mut [Tensor], data_bytes: u64) {
     }
 }
 
-/// The elements and the bytes in one block of a ggml type. Id 42 is left out: forks disagree about it.
+/// The elements and the bytes in one block of a type.
 fn block(kind: u32) -> Option<(u64, u64)> {
-    Some(match kind {
-        0 | 26 => (1, 4),      // F32, I32
-        1 | 25 | 30 => (1, 2), // F16, I16, BF16
-        2 | 20 => (32, 18),    // Q4_0, IQ4_NL
-        3 => (32, 20),         // Q4_1
-        4 | 39 => (32, 17),    // MXFP4, which Ollama first numbered 4
-        6 => (32, 22),         // Q5_0
-        7 => (32, 24),         // Q5_1
-        8 => (32, 34),         // Q8_0
-        9 => (32, 36),         // Q8_1
-        10 => (256, 84),       // Q2_K
-        11 | 21 => (256, 110), // Q3_K, IQ3_S
-        12 => (256, 144),      // Q4_K
-        13 => (256, 176),      // Q5_K
-        14 => (256, 210),      // Q6_K
-        15 => (256, 292),      // Q8_K
-        16 | 35 => (256, 66),  // IQ2_XXS, TQ2_0
-        17 => (256, 74),       // IQ2_XS
-        18 => (256, 98),       // IQ3_XXS
-        19 => (256, 50),       // IQ1_S
-        22 => (256, 82),       // IQ2_S
-        23 => (256, 136),      // IQ4_XS
-        24 => (1, 1),          // I8
-        27 | 28 => (1, 8),     // I64, F64
-        29 => (256, 56),       // IQ1_M
-        34 => (256, 54),       // TQ1_0
-        40 => (64, 36),        // NVFP4
-        41 => (128, 18),       // Q1_0
-        _ => return None,
-    })
+    TYPES.iter().find(|row| row.0 == kind).map(|&(_, _, elements, bytes)| (elements, bytes))
 }
+
+/// Id, name, and a block's elements and bytes. Ollama first gave MXFP4 the id 4. Forks disagree about 42.
+const TYPES: &[(u32, &str, u64, u64)] = &[
+    (0, "F32", 1, 4),
+    (1, "F16", 1, 2),
+    (2, "Q4_0", 32, 18),
+    (3, "Q4_1", 32, 20),
+    (4, "MXFP4", 32, 17),
+    (6, "Q5_0", 32, 22),
+    (7, "Q5_1", 32, 24),
+    (8, "Q8_0", 32, 34),
+    (9, "Q8_1", 32, 36),
+    (10, "Q2_K", 256, 84),
+    (11, "Q3_K", 256, 110),
+    (12, "Q4_K", 256, 144),
+    (13, "Q5_K", 256, 176),
+    (14, "Q6_K", 256, 210),
+    (15, "Q8_K", 256, 292),
+    (16, "IQ2_XXS", 256, 66),
+    (17, "IQ2_XS", 256, 74),
+    (18, "IQ3_XXS", 256, 98),
+    (19, "IQ1_S", 256, 50),
+    (20, "IQ4_NL", 32, 18),
+    (21, "IQ3_S", 256, 110),
+    (22, "IQ2_S", 256, 82),
+    (23, "IQ4_XS", 256, 136),
+    (24, "I8", 1, 1),
+    (25, "I16", 1, 2),
+    (26, "I32", 1, 4),
+    (27, "I64", 1, 8),
+    (28, "F64", 1, 8),
+    (29, "IQ1_M", 256, 56),
+    (30, "BF16", 1, 2),
+    (34, "TQ1_0", 256, 54),
+    (35, "TQ2_0", 256, 66),
+    (39, "MXFP4", 32, 17),
+    (40, "NVFP4", 64, 36),
+    (41, "Q1_0", 128, 18),
+];
