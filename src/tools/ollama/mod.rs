@@ -1,11 +1,42 @@
-//! `ollama`.
+//! `ollama`. The server names no model and takes no flags, so `serve` is planned for the whole store and steered
+//! through the environment. `run` is a client that cannot change how a model loads, so it only gets advice.
+
+mod address;
+pub mod api;
+mod command;
+mod fleet;
+mod guess;
+mod headroom;
+mod layout;
+mod listing;
+pub mod name;
+mod process;
+mod release;
+mod remarks;
+mod run;
+mod runner;
+mod selection;
+mod serve;
+mod server;
+pub mod store;
+mod variables;
+mod writer;
+
+use command::Subcommand;
 
 use super::{Habits, Tool};
 
 pub static TOOL: Tool = Tool {
     name: "ollama",
     recognises: |command| command.name() == "ollama",
-    read: |_, _| anyhow::bail!("ollama is not supported"),
-    habits: |_| Habits::default(),
+    read: |command, host| match Subcommand::of(command) {
+        Subcommand::Serve => serve::read(command, host),
+        Subcommand::Run(model) => run::read(command, model, host),
+        Subcommand::Other => Ok(None),
+    },
+    habits: |command| match Subcommand::of(command) {
+        Subcommand::Serve => Habits { has_workers: true, loads_later: true, ..Habits::default() },
+        Subcommand::Run(_) | Subcommand::Other => Habits { is_client: true, ..Habits::default() },
+    },
     secret_flags: &[],
 };

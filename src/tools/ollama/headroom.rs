@@ -1,0 +1,71 @@
+//! Ollama fills a GPU as far as it believes it can: with the layers of a model that spills, or with a second model.
+//! Headroom and the count of loaded models keep that from going wrong.
+
+use super::runner::{Placement, Runner};
+use super::selection::Selection;
+use crate::request::Settings;
+use crate::size::MIB;
+
+/// Headroom is written in multiples of this.
+const STEP: u64 = 16 * MIB;
+
+/// The headroom to write, if that in force will not do. It never makes a model spill that was meant to stay.
+pub fn needed(selection: &Selection, settings: &Settings) -> Option<u64> {
+    let Selection { server, policy, staying, left_out, .. } = selection;
+    let slack = |runner: &Runner| runner.place(settings, runner.layers).slack(&server.gpus).unwrap_or(0);
+    let most = staying.iter().map(|runner| slack(runner)).min().unwrap_or(u64::MAX);
+    if staying.iter().any(|runner| slack(runner) < runner.headroom()) {
+        return Some(most / MIB * MIB);
+    }
+    let fillers: Vec<_> =
+        left_out.iter().chain(staying.iter().filter(|_| is_crowded(selection, settings, None))).collect();
+    let wanted = |runner: &Runner| policy.reserve + overlooked(selection, runner, settings);
+    let unmet = fillers.iter().filter(|runner| !runner.forced).map(|runner| (wanted(runner), runner.headroom()));
+    // An overhead above the size of a card would wrap around in Ollama.
+    let smallest_card = server.gpus.iter().map(|gpu| gpu.total).min()?;
+    let affordable = |bytes: u64| Some(bytes.next_multiple_of(STEP)).filter(|bytes| *bytes <= most.min(smallest_card));
+    let raised = unmet.filter(|(wanted, has)| wanted > has).filter_map(|(wanted, _)| affordable(wanted)).max()?;
+    // One value serves all models, and should take nothing from any.
+    Some(fillers.iter().map(|runner| runner.headroom().min(most)).fold(raised, u64::max))
+}
+
+/// What Ollama overlooks of a model when as many of its layers are on the GPUs as really fit.
+pub fn overlooked(selection: &Selection, runner: &Runner, settings: &Settings) -> u64 {
+    let gpus = &selection.server.gpus;
+    let fits = |placement: Placement| placement.fits(gpus, selection.policy.reserve) && placement.slack(gpus).is_some();
+    let layers = most_layers(runner, |layers| fits(runner.place(settings, layers)));
+    let placement = runner.place(settings, runner.layers.min(layers + 1));
+    (0..gpus.len()).map(|gpu| runner.overlooked(&placement, gpu)).max().unwrap_or(0)
+}
+
+/// The layers that Ollama puts on the GPUs.
+pub fn placed_layers(selection: &Selection, runner: &Runner, settings: &Settings, headroom: u64) -> u32 {
+    most_layers(runner, |layers| runner.place(settings, layers).slack(&selection.server.gpus) >= Some(headroom))
+}
+
+fn most_layers(runner: &Runner, accepts: impl Fn(u32) -> bool) -> u32 {
+    (1..=runner.layers).collect::<Vec<_>>().partition_point(|&layers| accepts(layers)) as u32
+}
+
+/// Whether Ollama would load some model beside another where it does not fit. The GPUs count as one pool.
+pub fn is_crowded(selection: &Selection, settings: &Settings, headroom: Option<u64>) -> bool {
+    let Selection { server, policy, staying, .. } = selection;
+    if settings.loaded_models < 2 || staying.len() < 2 {
+        return false;
+    }
+    let free: u64 = server.gpus.iter().map(|gpu| gpu.free).sum();
+    // For each model: what it leaves to a second, and the free memory at which it is admitted although it is short.
+    let figures = staying.iter().map(|runner| {
+        let placement = runner.place(settings, runner.layers);
+        let headroom = headroom.unwrap_or(runner.headroom());
+        let used_gpus = || (0..server.gpus.len()).filter(|&gpu| placement.demanded[gpu] > 0);
+        let with = |extra: &dyn Fn(usize) -> u64| used_gpus().map(|gpu| placement.demanded[gpu] + extra(gpu)).sum();
+        let needs = with(&|gpu| headroom.max(runner.overlooked(&placement, gpu) + policy.reserve));
+        let taken: u64 = placement.usage.gpus.iter().map(|used| used.itemised()).sum();
+        (&runner.blob, free.saturating_sub(taken), runner.admitted_at(settings, with(&|_| headroom))..needs)
+    });
+    let figures: Vec<_> = figures.collect();
+    figures
+        .iter()
+        .any(|(first, left, _)| figures.iter().any(|(second, _, short)| short.contains(left) && first != second))
+}

@@ -1,0 +1,97 @@
+//! `ollama run MODEL`: what the running server will make of the model.
+
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+
+use super::address::Address;
+use super::api::{Client, Loaded};
+use super::name::Name;
+use super::process;
+use super::remarks::listed;
+use super::runner::Runner;
+use super::selection::Selection;
+use super::server::Server;
+use super::writer::{self, Audience};
+use crate::command::CommandLine;
+use crate::env::Env;
+use crate::machine::Machine;
+use crate::note::Note;
+use crate::request::Origin;
+use crate::size::Size;
+use crate::tools::{Host, Job};
+
+pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Job>> {
+    let name = Name::parse(model).with_context(|| format!("`{model}` is not the name of a model"))?;
+    if name.is_cloud() {
+        return Ok(None);
+    }
+    let address = Address::of(host.env);
+    let url = address.local_url().with_context(|| format!("the server at {} is on another machine", address.host))?;
+    let client = Client::new(url);
+    let loaded = client.loaded()?;
+    let (same, others): (Vec<_>, Vec<_>) =
+        loaded.iter().partition(|loaded| Name::parse(&loaded.name).as_ref() == Some(&name));
+    if same.first().is_some_and(|loaded| loaded.size_vram >= loaded.size) {
+        return Ok(None);
+    }
+    let Some(mut installed) = client.show(&name)? else { return Ok(None) };
+    let (release, mut notes) = (client.release()?, Vec::new());
+    let env = process::server_environment(address.port).unwrap_or_else(|| {
+        notes.push(Note::Info("the server's environment is out of reach, so its defaults are assumed".into()));
+        Env::default()
+    });
+    let machine = host.machine()?;
+    let mut server = Server::new(release, &env, &unloaded(machine, &loaded))?;
+    // The client's user can change the model's own context, so it is planned like the server's.
+    let own_context = installed.take_context();
+    if let Some(context) = own_context.or(same.first().and_then(|loaded| loaded.context())) {
+        (server.settings.context, server.context_origin) = (context, Origin::Typed);
+    }
+    let server = Rc::new(server);
+    let runner = Runner::new(installed, &server);
+    match same.first() {
+        Some(loaded) if !server.gpus.is_empty() && !runner.forced => {
+            let (on_cpu, whole) = (Size(loaded.size - loaded.size_vram), Size(loaded.size));
+            notes.push(Note::Warning(format!("{name} is already loaded, with {on_cpu} of its {whole} on the CPU")));
+        }
+        Some(_) => {}
+        None => notes.extend(eviction(&runner, &server, Server::new(release, &env, machine)?, &others)),
+    }
+    let selection = Selection::new(server, vec![runner], &host.options.policy);
+    let audience = Audience::Client { modelfile_context: own_context.is_some() };
+    Ok(Some(writer::job(command, selection, audience, model.to_owned(), notes)))
+}
+
+/// The machine once the server has unloaded its models, as it does before it lets one spill.
+fn unloaded(machine: &Machine, loaded: &[Loaded]) -> Machine {
+    let mut machine = machine.clone();
+    if loaded.is_empty() {
+        return machine;
+    }
+    let mut freed = 0;
+    for gpu in &mut machine.gpus {
+        let runners = gpu.holders.extract_if(.., |holder| holder.name.starts_with("ollama"));
+        let bytes: u64 = runners.filter_map(|holder| holder.bytes).sum();
+        (gpu.free, freed) = (gpu.free + bytes, freed + bytes);
+    }
+    // The driver's figures beat the server's, but it does not always name the holders.
+    let mut left = if freed == 0 { loaded.iter().map(Loaded::vram).sum() } else { 0 };
+    for gpu in &mut machine.gpus {
+        let bytes = if machine.assumed { left } else { left.min(gpu.used()) };
+        (gpu.free, left) = (gpu.free + bytes, left - bytes);
+    }
+    machine
+}
+
+/// `now` is the server with the memory that is free while `others` are loaded.
+fn eviction(runner: &Runner, server: &Server, now: Server, others: &[&Loaded]) -> Option<Note> {
+    let placement = runner.place(&server.settings, runner.layers);
+    let demanded = placement.demanded.iter().filter(|bytes| **bytes > 0).map(|bytes| bytes + runner.headroom()).sum();
+    let is_short = runner.admitted_at(&server.settings, demanded) > now.gpus.iter().map(|gpu| gpu.free).sum();
+    let is_full = others.len() >= server.settings.loaded_models as usize;
+    let names: Vec<_> = others.iter().map(|loaded| loaded.name.clone()).collect();
+    let victims = if names.len() > 1 { format!("one or more of {}", listed(&names)) } else { listed(&names) };
+    (!others.is_empty() && (is_full || (is_short && !server.gpus.is_empty())))
+        .then(|| Note::Warning(format!("loading {} will unload {victims}", runner.name)))
+}

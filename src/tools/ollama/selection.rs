@@ -1,0 +1,89 @@
+//! Which models can stay wholly on the GPU, and the one request that keeps them there.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+use std::slice;
+
+use super::fleet::{self, CONTEXT_STEP};
+use super::runner::Runner;
+use super::server::Server;
+use crate::plan::{self, Budget, Knob, Plan, Policy};
+use crate::request::{CacheType, Request, Settings};
+
+pub struct Selection {
+    pub server: Rc<Server>,
+    pub policy: Policy,
+    /// The first sets the limit.
+    pub staying: Vec<Rc<Runner>>,
+    /// The first comes closest to fitting.
+    pub left_out: Vec<Rc<Runner>>,
+    caches: Vec<CacheType>,
+}
+
+impl Selection {
+    pub fn new(server: Rc<Server>, runners: Vec<Runner>, policy: &Policy) -> Self {
+        let runners: Vec<_> = runners.into_iter().map(Rc::new).collect();
+        let caches = fleet::tolerated_caches(&runners);
+        let mut selection = Self { server, policy: policy.clone(), staying: Vec::new(), left_out: Vec::new(), caches };
+        (selection.staying, selection.left_out) =
+            runners.into_iter().partition(|runner| selection.can_stay(runner, policy));
+        selection.reconcile();
+        let mut left_out = std::mem::take(&mut selection.left_out);
+        left_out.sort_by_cached_key(|runner| selection.overflow(runner, &selection.server.settings));
+        Self { left_out, ..selection }
+    }
+
+    /// Whether some settings would keep this model on the GPU, were it the only one.
+    pub fn can_stay(&self, runner: &Rc<Runner>, policy: &Policy) -> bool {
+        plan::plan(&self.request_for(slice::from_ref(runner)), policy).is_ok()
+    }
+
+    /// Where no model can stay, the one that comes closest is made to spill as little as it can.
+    pub fn request(&self) -> Request {
+        let (true, Some(closest)) = (self.staying.is_empty(), self.left_out.first()) else {
+            return self.request_for(&self.staying);
+        };
+        let mut request = self.request_for(slice::from_ref(closest));
+        request.levers.layers = !closest.forced;
+        request
+    }
+
+    /// Puts the model that sets the limit first. Two can want opposite things, as when flash attention shrinks one
+    /// and makes Ollama turn it off for the other; then the neediest is left out.
+    fn reconcile(&mut self) {
+        while self.staying.len() > 1 {
+            let outcome = plan::plan(&self.request(), &self.policy);
+            let too_much = outcome.as_ref().map_or_else(|refusal| refusal.settings.clone(), |plan| self.beyond(plan));
+            let mut staying = std::mem::take(&mut self.staying);
+            staying.sort_by_cached_key(|runner| Reverse(self.overflow(runner, &too_much)));
+            self.staying = staying;
+            match outcome {
+                Ok(_) => return,
+                Err(_) => self.left_out.push(self.staying.remove(0)),
+            }
+        }
+    }
+
+    /// Settings that just fail to fit, unless those asked for do.
+    fn beyond(&self, plan: &Plan) -> Settings {
+        if plan.changes.contains(&Knob::Context) {
+            Settings { context: plan.settings.context + CONTEXT_STEP, ..plan.settings.clone() }
+        } else {
+            self.server.settings.clone()
+        }
+    }
+
+    /// The bytes by which the model misses on its tightest device; negative if it fits.
+    fn overflow(&self, runner: &Rc<Runner>, settings: &Settings) -> i128 {
+        let request = self.request_for(slice::from_ref(runner));
+        let usage = request.workload.usage(&Settings { gpu_layers: request.asked.gpu_layers, ..settings.clone() });
+        let budget = Budget::new(&request, &self.policy);
+        let on_gpus = usage.gpus.iter().enumerate().map(|(gpu, used)| (budget.need(gpu, used), budget.gpus[gpu].limit));
+        let devices = on_gpus.chain(budget.ram.map(|limit| (budget.ram_need(&usage), limit)));
+        devices.map(|(need, limit)| i128::from(need) - i128::from(limit)).max().unwrap_or(0)
+    }
+
+    fn request_for(&self, members: &[Rc<Runner>]) -> Request {
+        fleet::request(&self.server, members, &self.caches, self.policy.margin)
+    }
+}

@@ -1,0 +1,96 @@
+//! One Ollama server: its release, its GPUs, and the settings that it applies to every model.
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, bail, ensure};
+
+use super::release::Release;
+use super::variables::{self, CACHE, CONTEXT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
+use crate::env::Env;
+use crate::machine::{Gpu, Machine, Order, Ram};
+use crate::request::{CacheType, CacheTypes, Flash, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
+use crate::size::{LARGEST, MIB};
+
+const LOADED_MODELS_PER_GPU: u32 = 3;
+
+/// The bundled llama-server inherits these, and they take the placement of every model away from Ollama.
+const PLACING_VARIABLES: [&str; 4] =
+    ["LLAMA_ARG_N_GPU_LAYERS", "LLAMA_ARG_N_CPU_MOE", "LLAMA_ARG_CPU_MOE", "LLAMA_ARG_OVERRIDE_TENSOR"];
+
+pub struct Server {
+    pub release: Release,
+    pub gpus: Vec<Gpu>,
+    /// Indices into `gpus`, in the order that Ollama fills them: most free memory first.
+    pub filling_order: Vec<usize>,
+    pub ram: Option<Ram>,
+    /// `context` is for each slot. Any `split` stands for spreading each model over all GPUs.
+    pub settings: Settings,
+    pub context_origin: Origin,
+    pub loaded_models_origin: Origin,
+    /// The bytes that the environment tells Ollama to leave free on each GPU.
+    pub headroom: Option<u64>,
+}
+
+impl Server {
+    pub fn new(release: Release, env: &Env, machine: &Machine) -> Result<Self> {
+        ensure!(release >= Release::OLDEST, "Ollama {release} has no setting for the context; {} has", Release::OLDEST);
+        if let Some(name) = PLACING_VARIABLES.iter().find(|name| release.has_llama_server() && env.text(name).is_some())
+        {
+            bail!("{name} decides where the layers of every model go");
+        }
+        let on_cpu = variables::text(env, "OLLAMA_LLM_LIBRARY").is_some_and(|library| library.starts_with("cpu"));
+        let gpus = if on_cpu { Vec::new() } else { machine.visible(env, Order::Driver) };
+        let mut filling_order: Vec<usize> = (0..gpus.len()).collect();
+        filling_order.sort_by_key(|&gpu| Reverse(gpus[gpu].free));
+        let origin = |name| variables::number(env, name).map_or(Origin::Default, |_| Origin::Typed);
+        let at_most = |name, most: u32| variables::number(env, name).map(|number| number.min(most.into()) as u32);
+        let overhead = variables::number(env, OVERHEAD).map(|bytes| bytes.min(LARGEST));
+        let default_context = default_context(release, &gpus, overhead.unwrap_or(0));
+        let settings = Settings {
+            context: variables::number(env, CONTEXT).unwrap_or(default_context).min(MAX_CONTEXT),
+            slots: at_most(SLOTS, MAX_SLOTS).unwrap_or(1),
+            cache: CacheTypes::both(cache_type(release, env)),
+            flash: variables::switch(env, FLASH).map_or(Flash::Auto, |on| if on { Flash::On } else { Flash::Off }),
+            split: (variables::switch(env, SPREAD) == Some(true)).then(|| vec![1.0; gpus.len()]),
+            loaded_models: at_most(LOADED_MODELS, u32::MAX).unwrap_or(LOADED_MODELS_PER_GPU * gpus.len().max(1) as u32),
+            ..Settings::default()
+        };
+        Ok(Self {
+            release,
+            gpus,
+            filling_order,
+            ram: machine.ram,
+            settings,
+            context_origin: origin(CONTEXT),
+            loaded_models_origin: origin(LOADED_MODELS),
+            headroom: if release.has_llama_server() { fit_target(env) } else { overhead },
+        })
+    }
+
+    /// Whether this much headroom would move the default context to another tier.
+    pub fn changes_tier(&self, headroom: u64) -> bool {
+        self.context_origin == Origin::Default
+            && !self.release.has_llama_server()
+            && default_context(self.release, &self.gpus, headroom) != self.settings.context
+    }
+}
+
+fn default_context(release: Release, gpus: &[Gpu], overhead: u64) -> u64 {
+    // Ollama's subtraction wraps too, so an overhead above a card's size picks the top tier.
+    release.default_context(gpus.iter().fold(0, |sum: u64, gpu| sum.wrapping_add(gpu.total.wrapping_sub(overhead))))
+}
+
+fn cache_type(release: Release, env: &Env) -> CacheType {
+    let named = variables::text(env, CACHE).and_then(|name| CacheType::named(&name.to_ascii_lowercase()));
+    let is_known = |kind: &CacheType| release.has_llama_server() || [CacheType::Q8_0, CacheType::Q4_0].contains(kind);
+    named.filter(is_known).unwrap_or(CacheType::F16)
+}
+
+/// The largest of a list. With the fitter off, nothing is left free.
+fn fit_target(env: &Env) -> Option<u64> {
+    if env.text("LLAMA_ARG_FIT").is_some_and(|value| ["off", "0", "false", "disabled"].contains(&value)) {
+        return Some(0);
+    }
+    let targets = env.text(FIT_TARGET)?.split([',', '/']).filter_map(|mib| mib.trim().parse::<u32>().ok());
+    targets.max().map(|mib| u64::from(mib) * MIB)
+}

@@ -1,0 +1,82 @@
+//! The server's environment, read by Ollama's rules and written from a plan.
+
+use std::ffi::OsString;
+
+use crate::env::Env;
+use crate::plan::Knob;
+use crate::request::Settings;
+
+pub const CONTEXT: &str = "OLLAMA_CONTEXT_LENGTH";
+pub const SLOTS: &str = "OLLAMA_NUM_PARALLEL";
+pub const CACHE: &str = "OLLAMA_KV_CACHE_TYPE";
+pub const FLASH: &str = "OLLAMA_FLASH_ATTENTION";
+pub const LOADED_MODELS: &str = "OLLAMA_MAX_LOADED_MODELS";
+pub const SPREAD: &str = "OLLAMA_SCHED_SPREAD";
+/// Headroom before 0.30, in bytes.
+pub const OVERHEAD: &str = "OLLAMA_GPU_OVERHEAD";
+/// Headroom from 0.30, in MiB.
+pub const FIT_TARGET: &str = "LLAMA_ARG_FIT_TARGET";
+pub const HOST: &str = "OLLAMA_HOST";
+pub const MODELS: &str = "OLLAMA_MODELS";
+
+/// Without outer spaces and quotes. An empty value is no value.
+pub fn text<'a>(env: &'a Env, name: &str) -> Option<&'a str> {
+    Some(env.text(name)?.trim().trim_matches(['"', '\''])).filter(|text| !text.is_empty())
+}
+
+/// Zero, and anything but a plain decimal, leaves the default.
+pub fn number(env: &Env, name: &str) -> Option<u64> {
+    text(env, name).filter(|text| !text.starts_with('+'))?.parse().ok().filter(|number| *number > 0)
+}
+
+/// Every word that Go does not know as false is true, `off` and `no` included.
+pub fn switch(env: &Env, name: &str) -> Option<bool> {
+    text(env, name).map(|text| !["0", "f", "F", "false", "FALSE", "False"].contains(&text))
+}
+
+pub type Assignment = (&'static str, String);
+
+/// The variables that turn `knob` from `asked` to `planned`.
+pub fn assignments(knob: Knob, asked: &Settings, planned: &Settings) -> Vec<Assignment> {
+    let flash = || (FLASH, "1".to_owned());
+    match knob {
+        Knob::Split => vec![(SPREAD, "1".to_owned())],
+        Knob::Flash => vec![flash()],
+        // Without it, the cache of most models silently stays f16.
+        Knob::Cache if planned.flash != asked.flash => vec![(CACHE, planned.cache.key.name.to_owned()), flash()],
+        Knob::Cache => vec![(CACHE, planned.cache.key.name.to_owned())],
+        Knob::Context => vec![(CONTEXT, planned.context.to_string())],
+        Knob::Slots => vec![(SLOTS, planned.slots.to_string())],
+        Knob::LoadedModels => vec![(LOADED_MODELS, planned.loaded_models.to_string())],
+        _ => Vec::new(),
+    }
+}
+
+pub fn spell(assignments: &[Assignment]) -> String {
+    assignments.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+pub fn as_changes(assignments: Vec<Assignment>) -> impl Iterator<Item = (String, Option<OsString>)> {
+    assignments.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_plain_decimals_in_any_quotes() {
+        let read = |value| number(&Env::from_iter([("N", value)]), "N");
+        assert_eq!([" 8192 ", "\"8192\"", "'8192'"].map(read), [Some(8192); 3]);
+        assert_eq!(["8k", "0", "-1", "+1", "", "1.5"].map(read), [None; 6]);
+    }
+
+    #[test]
+    fn off_means_on() {
+        let read = |value| switch(&Env::from_iter([("S", value)]), "S");
+        assert_eq!(
+            ["0", "False", "1", "off", "''"].map(read),
+            [Some(false), Some(false), Some(true), Some(true), None]
+        );
+    }
+}
