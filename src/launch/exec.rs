@@ -20,13 +20,16 @@ pub struct Program {
 impl Program {
     /// Replaces this process, so signals, terminal and exit status are the tool's by construction.
     pub fn exec(&self) -> Failure {
+        self.exec_with(Inherited::get())
+    }
+
+    pub(super) fn exec_with(&self, inherited: Inherited) -> Failure {
         let mut command = Command::new(&self.executable);
         command.arg0(self.arg0()).args(&self.command.args);
         self.apply_env(&mut command);
-        let inherited = Inherited::get();
         // SAFETY: `exec` does not fork, so the closure runs in this process as it is.
         unsafe {
-            command.pre_exec(|| {
+            command.pre_exec(move || {
                 inherited.restore();
                 Ok(())
             })

@@ -5,10 +5,13 @@ use std::sync::OnceLock;
 
 use nix::libc;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
+use serde::{Deserialize, Serialize};
 
+/// Each set has bit n for signal n.
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Inherited {
-    blocked: SigSet,
-    ignored: SigSet,
+    blocked: u64,
+    ignored: u64,
 }
 
 static AT_START: OnceLock<Inherited> = OnceLock::new();
@@ -25,22 +28,35 @@ static RECORD_AT_START: extern "C" fn() = {
 };
 
 impl Inherited {
-    pub fn get() -> &'static Self {
-        AT_START.get_or_init(|| Self {
-            blocked: SigSet::thread_get_mask().unwrap_or(SigSet::empty()),
-            ignored: Signal::iterator().filter(|&signal| is_ignored(signal)).collect(),
+    pub fn get() -> Self {
+        *AT_START.get_or_init(|| {
+            let mask = SigSet::thread_get_mask().unwrap_or(SigSet::empty());
+            Self { blocked: bits(|signal| mask.contains(signal)), ignored: bits(is_ignored) }
         })
     }
 
+    pub fn ignores(self, signal: Signal) -> bool {
+        self.ignored & bit(signal) != 0
+    }
+
     /// Safe between `fork` and `exec`.
-    pub fn restore(&self) {
+    pub fn restore(self) {
         for signal in Signal::iterator() {
-            let handler = if self.ignored.contains(signal) { SigHandler::SigIgn } else { SigHandler::SigDfl };
+            let handler = if self.ignores(signal) { SigHandler::SigIgn } else { SigHandler::SigDfl };
             // SAFETY: neither disposition runs any code of ours.
             let _ = unsafe { signal::signal(signal, handler) };
         }
-        let _ = self.blocked.thread_set_mask();
+        let blocked: SigSet = Signal::iterator().filter(|&signal| self.blocked & bit(signal) != 0).collect();
+        let _ = blocked.thread_set_mask();
     }
+}
+
+fn bit(signal: Signal) -> u64 {
+    1 << signal as u32
+}
+
+fn bits(is_set: impl Fn(Signal) -> bool) -> u64 {
+    Signal::iterator().filter(|&signal| is_set(signal)).map(bit).sum()
 }
 
 fn is_ignored(signal: Signal) -> bool {

@@ -1,6 +1,7 @@
 //! What one guard tells the next through the environment, when a wrapper script leads back to vramguard.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
 
 use super::{Failure, Program};
 use crate::command::CommandLine;
@@ -12,7 +13,8 @@ const CHECKED: &str = "VRAMGUARD_CHECKED";
 const MAX_DEPTH: u32 = 20;
 
 /// Counts this guard, so that a loop through a script or a copy of our binary ends.
-pub fn descend(program: &mut Program, env: &Env) -> Result<(), Failure> {
+pub fn descend(executable: PathBuf, typed: &CommandLine, env: &Env) -> Result<Program, Failure> {
+    let mut program = Program { executable, command: typed.clone() };
     let depth: u32 = env.text(DEPTH).and_then(|text| text.parse().ok()).unwrap_or(0);
     if depth >= MAX_DEPTH {
         let message = format!(
@@ -22,7 +24,7 @@ pub fn descend(program: &mut Program, env: &Env) -> Result<(), Failure> {
         return Err(Failure { status: Failure::REFUSED, message });
     }
     program.command.env.insert(DEPTH.into(), Some((depth + 1).to_string().into()));
-    Ok(())
+    Ok(program)
 }
 
 /// Spares this command a second check. Any other that the tool goes on to launch is still guarded.

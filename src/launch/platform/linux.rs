@@ -1,0 +1,62 @@
+//! Linux: `/proc` and `prctl`.
+
+use std::ffi::CStr;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::sys::wait::WaitPidFlag;
+
+use crate::launch::process::Process;
+
+/// Leaves the children of other threads, such as alert commands, for those threads to wait for.
+pub const OWN_CHILDREN: WaitPidFlag = WaitPidFlag::__WNOTHREAD;
+
+/// Still runs this very build after an upgrade has replaced the file.
+pub fn own_binary() -> io::Result<PathBuf> {
+    Ok("/proc/self/exe".into())
+}
+
+pub fn rename_process(name: &CStr) {
+    let _ = prctl::set_name(name);
+}
+
+/// Descendants whose parent dies become our children, however they detach themselves.
+pub fn adopt_orphans() {
+    let _ = prctl::set_child_subreaper(true);
+}
+
+pub fn terminate_with_parent() {
+    let _ = prctl::set_pdeathsig(Signal::SIGTERM);
+}
+
+/// Gives the heap that planning used back to the system.
+pub fn shed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only releases pages that hold no allocation.
+    unsafe {
+        nix::libc::malloc_trim(0)
+    };
+}
+
+/// How many processes the kernel has killed for lack of RAM, within a cgroup's limit or the machine's.
+pub fn ram_kills() -> Option<u64> {
+    fs::read_to_string("/proc/vmstat").ok()?.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}
+
+pub fn process(pid: u32) -> Option<Process> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before these fields may hold anything, parentheses included.
+    let fields: Vec<&str> =
+        str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
+    let (state, parent, started) = (*fields.first()?, fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
+    Some(Process { pid, parent, started, ended: state == "Z" })
+}
+
+pub fn processes() -> Vec<Process> {
+    // The pids in another namespace's /proc would name the wrong processes.
+    let is_ours = fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string());
+    let entries = fs::read_dir("/proc").into_iter().filter(|_| is_ours).flatten().flatten();
+    entries.filter_map(|entry| process(entry.file_name().to_str()?.parse().ok()?)).collect()
+}

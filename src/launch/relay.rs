@@ -1,0 +1,169 @@
+//! Passes the tool's stderr on, and looks out for phrases in it. A stalled reader never holds up a signal.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
+
+use super::signals;
+use crate::report::terminal;
+
+const CHUNK: usize = 16 * 1024;
+/// For the last of the output, which a stalled reader or a stuck worker could hold up for ever.
+const DRAIN: Duration = Duration::from_secs(2);
+/// A phrase older than this at the tool's end is not what it died of.
+const RECENT: Duration = Duration::from_secs(30);
+/// What the ggml engines print when they get past a failed allocation.
+const RETRACTION: &str = "retrying without pipeline parallelism";
+
+pub struct Relay {
+    /// Weak, because the tool must see the channel close when the reader does.
+    source: Weak<File>,
+    sighted: Arc<Mutex<Option<Instant>>>,
+    done: mpsc::Receiver<()>,
+}
+
+/// The two ends of the tool's new stderr: ours, and the tool's. It is a terminal if the real one is.
+pub fn channel() -> io::Result<(OwnedFd, OwnedFd)> {
+    if !io::stderr().is_terminal() {
+        return io::pipe().map(|(reader, writer)| (reader.into(), writer.into()));
+    }
+    let pty = nix::pty::openpty(None, None)?;
+    // The real terminal processes the output.
+    let mut modes = tcgetattr(&pty.slave)?;
+    modes.output_flags.remove(OutputFlags::OPOST);
+    tcsetattr(&pty.slave, SetArg::TCSANOW, &modes)?;
+    for end in [&pty.master, &pty.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    copy_size(&pty.master);
+    Ok((pty.master, pty.slave))
+}
+
+impl Relay {
+    pub fn start(source: OwnedFd, phrases: Vec<String>) -> Self {
+        let (source, sighted) = (Arc::new(File::from(source)), Arc::default());
+        let mut lookout = Lookout { phrases, window: Vec::new(), sighted: Arc::clone(&sighted) };
+        Self { source: Arc::downgrade(&source), sighted, done: aside(move || copy(&source, &mut lookout)) }
+    }
+
+    pub fn resize(&self) {
+        self.source.upgrade().inspect(copy_size);
+    }
+
+    /// Returns whether one of the phrases was among the tool's last words.
+    pub fn finish(self) -> bool {
+        let _ = self.done.recv_timeout(DRAIN);
+        self.sighted.lock().is_ok_and(|when| when.is_some_and(|when| when.elapsed() < RECENT))
+    }
+}
+
+/// `terminal::say` for a process that must not wait for a stalled reader.
+pub fn say(text: String) {
+    let _ = aside(|| terminal::say(text)).recv_timeout(Duration::from_millis(250));
+}
+
+/// On a thread that takes no signals. The result disconnects when the work is done.
+fn aside(work: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
+    let (working, done) = mpsc::channel();
+    let _ = signals::while_blocked(|| {
+        std::thread::Builder::new().spawn(move || {
+            work();
+            drop(working);
+        })
+    });
+    done
+}
+
+fn copy(mut source: &File, lookout: &mut Lookout) {
+    let mut chunk = [0; CHUNK];
+    // A pty ends with an error.
+    while let Ok(length @ 1..) = source.read(&mut chunk) {
+        lookout.scan(&chunk[..length]);
+        // A full disk or a terminal that hung up would not end the tool if it ran bare; only a closed pipe would.
+        if write_to_stderr(&chunk[..length]) == Err(Errno::EPIPE) {
+            return;
+        }
+    }
+}
+
+/// Without the standard library's lock, and even if another program has made the stream non-blocking.
+fn write_to_stderr(mut bytes: &[u8]) -> nix::Result<()> {
+    let stderr = io::stderr();
+    while !bytes.is_empty() {
+        match nix::unistd::write(&stderr, bytes) {
+            Err(Errno::EAGAIN) => _ = poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], PollTimeout::NONE),
+            written => bytes = &bytes[written?..],
+        }
+    }
+    Ok(())
+}
+
+fn copy_size(pty: &impl AsRawFd) {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: both requests take a pointer to a `winsize`, and fail harmlessly on anything but a terminal.
+    unsafe {
+        if libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &mut size) == 0 {
+            libc::ioctl(pty.as_raw_fd(), libc::TIOCSWINSZ, &size);
+        }
+    }
+}
+
+struct Lookout {
+    phrases: Vec<String>,
+    /// The end of the last chunk, since a phrase may be split.
+    window: Vec<u8>,
+    sighted: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Lookout {
+    fn scan(&mut self, chunk: &[u8]) {
+        let seen_before = String::from_utf8_lossy(&self.window).len();
+        self.window.extend(chunk);
+        let text = String::from_utf8_lossy(&self.window);
+        let end_of = |phrase: &str| text.rfind(phrase).map(|at| at + phrase.len()).filter(|&end| end > seen_before);
+        let (phrase, retraction) = (self.phrases.iter().filter_map(|phrase| end_of(phrase)).max(), end_of(RETRACTION));
+        if let (Some(_), Ok(mut sighted)) = (phrase.or(retraction), self.sighted.lock()) {
+            *sighted = (phrase > retraction).then(Instant::now);
+        }
+        let longest = self.phrases.iter().map(String::len).fold(RETRACTION.len(), usize::max);
+        self.window.drain(..self.window.len().saturating_sub(longest));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The same however the output is cut into chunks.
+    fn sights(output: &[u8]) -> bool {
+        let verdicts = [1, 2, 7, CHUNK].map(|size| {
+            let phrases = vec!["out of memory".into()];
+            let mut lookout = Lookout { phrases, window: Vec::new(), sighted: Arc::default() };
+            output.chunks(size).for_each(|chunk| lookout.scan(chunk));
+            assert!(lookout.window.len() <= RETRACTION.len());
+            lookout.sighted.lock().unwrap().is_some()
+        });
+        assert_eq!(verdicts, [verdicts[0]; 4]);
+        verdicts[0]
+    }
+
+    #[test]
+    fn a_phrase_is_found_across_chunks_and_among_binary() {
+        assert!(sights(b"\xff\0\xe2\x82 CUDA error: out of memory\xc3"));
+        assert!(!sights(b"out of\nmemory"));
+    }
+
+    #[test]
+    fn a_failure_that_the_tool_got_past_does_not_count() {
+        assert!(!sights(b"out of memory\nretrying without pipeline parallelism\n"));
+        assert!(sights(b"out of memory\nretrying without pipeline parallelism\nout of memory\n"));
+    }
+}

@@ -1,0 +1,182 @@
+//! The guard's side of a supervised launch: it tells the keeper of each signal, and waits for its report.
+
+use std::fmt;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::poll::PollTimeout;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::inherited::Inherited;
+use super::keeper::{self, Orders, Report};
+use super::process::Process;
+use super::signals::{self, Mailbox, Message};
+use super::sweep::{self, Change};
+use super::{Program, platform};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Exited(u8),
+    Killed(i32),
+}
+
+impl Status {
+    pub fn signal(self) -> Option<Signal> {
+        match self {
+            Self::Exited(_) => None,
+            Self::Killed(number) => Signal::try_from(number).ok(),
+        }
+    }
+
+    /// Ends as the tool did: a shell breaks its loop on death by SIGINT, and systemd counts death by SIGTERM as clean.
+    pub fn imitate(self) -> ExitCode {
+        match self {
+            Self::Exited(code) => code.into(),
+            Self::Killed(signal) => {
+                signals::die_of(signal);
+                (128 + signal as u8).into()
+            }
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.signal()) {
+            (Self::Exited(code), _) => write!(f, "exited with status {code}"),
+            (_, Some(signal)) => write!(f, "died of {signal}"),
+            (Self::Killed(number), None) => write!(f, "died of signal {number}"),
+        }
+    }
+}
+
+/// Why the tool was told to stop. The later outranks the earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stop {
+    ToRestart,
+    ForGood,
+}
+
+/// How a run ended. By then its workers are gone too.
+#[derive(Clone, Copy, Debug)]
+pub struct Ending {
+    pub status: Status,
+    pub stop: Option<Stop>,
+    /// One of the phrases was among its last words.
+    pub said_phrase: bool,
+    /// The kernel killed it for lack of RAM.
+    pub out_of_ram: bool,
+    pub lasted: Duration,
+}
+
+pub struct Supervisor {
+    mailbox: Mailbox,
+    grace: Duration,
+}
+
+/// Stops the tool from another thread.
+pub struct Remote(UnixStream);
+
+impl Remote {
+    pub fn stop(&self, why: Stop) {
+        match why {
+            Stop::ToRestart => Message::Restart.send(&self.0),
+            Stop::ForGood => Message::Stop.send(&self.0),
+        }
+    }
+}
+
+impl Supervisor {
+    pub fn new(grace: Duration) -> io::Result<Self> {
+        Ok(Self { mailbox: Mailbox::new()?, grace })
+    }
+
+    pub fn remote(&self) -> io::Result<Remote> {
+        self.mailbox.slot.try_clone().map(Remote)
+    }
+
+    /// Runs the tool to its end, looking out for `phrases` on its stderr. An error means that it never started.
+    ///
+    /// Outside this call, signals act on us as on any program.
+    pub fn run(&self, program: &Program, phrases: &[&str]) -> io::Result<Ending> {
+        let (start, ram_kills) = (Instant::now(), platform::ram_kills());
+        // After `helper & exec vramguard …` we have children that are not ours to end.
+        let strangers = Process::descendants(&[]);
+        platform::adopt_orphans();
+        let catching = self.mailbox.catch();
+        let (keeper, link) = self.start_keeper(program, phrases)?;
+        platform::shed_memory();
+        let (keeper_status, mut stop) = self.attend(keeper, &link);
+        let report = serde_json::Deserializer::from_reader(&link).into_iter().next().and_then(Result::ok);
+        let Report { status, asked_to_stop, said_phrase } = report.unwrap_or_else(|| {
+            // The keeper was killed, and its children are ours now.
+            sweep::sweep(self.grace, &strangers);
+            Report { status: keeper_status, asked_to_stop: false, said_phrase: false }
+        });
+        drop(catching);
+        stop = self.mailbox.collect().into_iter().map(stop_in).fold(stop, Option::max);
+        stop = stop.max(asked_to_stop.then_some(Stop::ForGood));
+        let out_of_ram = status.signal() == Some(Signal::SIGKILL) && platform::ram_kills() > ram_kills;
+        Ok(Ending { status, stop, said_phrase, out_of_ram, lasted: start.elapsed() })
+    }
+
+    fn start_keeper(&self, program: &Program, phrases: &[&str]) -> io::Result<(Pid, UnixStream)> {
+        let (link, keeper_end) = UnixStream::pair()?;
+        link.set_nonblocking(true)?;
+        let orders = Orders {
+            link: keeper_end.as_raw_fd(),
+            executable: program.executable.clone().into(),
+            inherited: Inherited::get(),
+            grace: self.grace,
+            phrases: phrases.iter().map(|&phrase| phrase.into()).collect(),
+        };
+        let mut command = Command::new(platform::own_binary()?);
+        command.arg0(&*keeper::NAME.to_string_lossy()).arg(program.arg0()).args(&program.command.args);
+        program.apply_env(&mut command);
+        command.env(keeper::ORDERS, serde_json::to_string(&orders)?);
+        // SAFETY: the closure makes one system call, on a descriptor that stays open until the spawn returns.
+        unsafe {
+            command.pre_exec(move || {
+                fcntl(BorrowedFd::borrow_raw(orders.link), FcntlArg::F_SETFD(FdFlag::empty()))?;
+                Ok(())
+            })
+        };
+        let keeper = signals::while_blocked(|| command.spawn())?;
+        Ok((Pid::from_raw(keeper.id().cast_signed()), link))
+    }
+
+    /// Returns the keeper's own status.
+    fn attend(&self, keeper: Pid, link: &UnixStream) -> (Status, Option<Stop>) {
+        let (mut status, mut stop) = (None, None);
+        loop {
+            for message in self.mailbox.collect() {
+                stop = stop.max(stop_in(message));
+                message.send(link);
+            }
+            // As PID 1 we reap for the whole container.
+            sweep::reap(|pid, change| match change {
+                Change::Ended(how) if pid == keeper => status = Some(how),
+                _ => {}
+            });
+            match status {
+                Some(status) => return (status, stop),
+                None => self.mailbox.wait(None, PollTimeout::NONE),
+            }
+        }
+    }
+}
+
+fn stop_in(message: Message) -> Option<Stop> {
+    match message {
+        Message::Signal(signal) => signals::asks_to_stop(signal, Inherited::get()).then_some(Stop::ForGood),
+        Message::Stop => Some(Stop::ForGood),
+        Message::Restart => Some(Stop::ToRestart),
+    }
+}

@@ -1,0 +1,73 @@
+//! Ends the workers that a tool has left behind.
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::WaitPidFlag;
+use nix::unistd::Pid;
+
+use super::process::Process;
+use super::{Status, platform, relay};
+
+/// With their server gone, workers have no requests to finish, and someone is waiting for their VRAM.
+pub const ORPHAN_GRACE: Duration = Duration::from_secs(3);
+/// A process that is stuck in a driver outlasts SIGKILL.
+pub const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(10);
+
+/// SIGTERM, then SIGKILL, to each of our descendants but the `spared`. A group would hold our caller too.
+pub fn sweep(grace: Duration, spared: &[u32]) {
+    let (start, grace) = (Instant::now(), grace.min(ORPHAN_GRACE));
+    let (mut warned, mut killed) = (Vec::new(), Vec::new());
+    let mut empty_scans = 0;
+    // A worker that forks and exits can slip through one scan.
+    while reap(|_, _| ()) && empty_scans < 2 {
+        let left = Process::descendants(spared);
+        empty_scans = if left.is_empty() { empty_scans + 1 } else { 0 };
+        if start.elapsed() > grace + KILL_PATIENCE {
+            return relay::say(format!("{} outlived SIGKILL; the GPU driver may be stuck", listed(&left)));
+        }
+        let overdue = !warned.is_empty() && start.elapsed() >= grace;
+        let (signal, sent) = if overdue { (Signal::SIGKILL, &mut killed) } else { (Signal::SIGTERM, &mut warned) };
+        for pid in left {
+            if !sent.contains(&pid) {
+                let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+                sent.push(pid);
+            }
+        }
+        std::thread::sleep(POLL);
+    }
+    if !killed.is_empty() {
+        relay::say(format!("killed left-over {}, which ignored SIGTERM", listed(&killed)));
+    }
+}
+
+fn listed(pids: &[u32]) -> String {
+    let list = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+    if pids.len() == 1 { format!("worker {list}") } else { format!("workers {list}") }
+}
+
+pub enum Change {
+    Ended(Status),
+    Suspended,
+    Resumed,
+}
+
+/// Collects the news of every child, adopted ones included. Returns whether any child is left.
+pub fn reap(mut on_change: impl FnMut(Pid, Change)) -> bool {
+    use nix::libc::{WEXITSTATUS, WIFCONTINUED, WIFEXITED, WIFSTOPPED, WTERMSIG, waitpid};
+    let flags = WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED | WaitPidFlag::WCONTINUED | platform::OWN_CHILDREN;
+    loop {
+        let mut status = 0;
+        // SAFETY: the pointer is to a local. nix's wrapper would lose a child that died of a real-time signal.
+        let pid = unsafe { waitpid(-1, &mut status, flags.bits()) };
+        let change = match status {
+            _ if pid <= 0 => return pid == 0,
+            _ if WIFCONTINUED(status) => Change::Resumed,
+            _ if WIFSTOPPED(status) => Change::Suspended,
+            _ if WIFEXITED(status) => Change::Ended(Status::Exited(WEXITSTATUS(status) as u8)),
+            _ => Change::Ended(Status::Killed(WTERMSIG(status))),
+        };
+        on_change(Pid::from_raw(pid), change);
+    }
+}
