@@ -1,6 +1,159 @@
-//! VRAM that launches in progress will take.
+//! VRAM that launches in progress will take, so that two of them never count the same free memory.
+//!
+//! Planning takes no lock. A launch notes the claims that it started from, and stakes its own only if none has been
+//! added since; otherwise it plans again.
 
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::servers::{self, Server};
 use crate::env::Env;
-use crate::machine::Machine;
+use crate::http;
+use crate::launch::process::Process;
+use crate::machine::{Gpu, Machine};
+use crate::note::Note;
+use crate::size::{MIB, Size};
 
-pub fn subtract(_env: &Env, _machine: &mut Machine) {}
+/// The lock is held for one small write, so whoever keeps it this long is stopped or stuck.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// For all the servers together. One that is slow to answer just keeps its claim.
+const READY_PATIENCE: Duration = Duration::from_millis(200);
+const START_TIME: Duration = Duration::from_secs(120);
+/// Bytes a second, from a slow disk.
+const LOAD_RATE: u64 = 50 * MIB;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    parts: Vec<Part>,
+    /// In seconds since 1970.
+    until: u64,
+    ready_url: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Part {
+    gpu: String,
+    bytes: u64,
+    /// What will be free once this and all earlier claims are taken up.
+    leaves: u64,
+}
+
+impl Claim {
+    /// `bytes` for each of `gpus`.
+    pub fn new(gpus: &[Gpu], bytes: &[u64], ready_url: Option<String>) -> Self {
+        let part =
+            |(gpu, &bytes): (&Gpu, _)| Part { gpu: gpu.id.clone(), bytes, leaves: gpu.free.saturating_sub(bytes) };
+        let parts = gpus.iter().zip(bytes).map(part).filter(|part| part.bytes > 0).collect();
+        Self { parts, until: now() + load_time(bytes).as_secs(), ready_url }
+    }
+
+    fn on(&self, gpu: &str) -> Option<&Part> {
+        self.parts.iter().find(|part| part.gpu == gpu)
+    }
+
+    fn is_served(&self, deadline: Instant) -> bool {
+        let answers = |url| http::direct_agent(deadline.saturating_duration_since(Instant::now())).get(url).call();
+        self.ready_url.as_ref().is_some_and(|url| answers(url).is_ok_and(|reply| reply.status() == 200))
+    }
+}
+
+/// The longest that a server should take to fill this much VRAM.
+pub fn load_time(bytes: &[u64]) -> Duration {
+    START_TIME + Duration::from_secs(bytes.iter().map(|bytes| bytes / LOAD_RATE).sum())
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// The other servers that have a claim, at one moment.
+#[derive(Default)]
+pub struct Claims(Vec<Server>);
+
+impl Claims {
+    /// As recorded, whether or not their servers are ready by now.
+    pub fn recorded(env: &Env) -> Self {
+        servers::folder(env).map(|folder| Self::in_folder(&folder)).unwrap_or_default()
+    }
+
+    fn in_folder(folder: &Path) -> Self {
+        let mut servers = servers::read_all(folder);
+        let in_force = |claim: &Claim| claim.until > now();
+        servers.retain(|server| !server.owns(std::process::id()) && server.claim.as_ref().is_some_and(in_force));
+        Self(servers)
+    }
+
+    /// Those of servers that are still loading. Nothing of ours is left after an `exec`, so it is we who ask.
+    ///
+    /// Call it before reading the machine, or a server that gets ready in between shows in neither.
+    pub fn pending(env: &Env) -> Self {
+        let Some(folder) = servers::folder(env) else { return Self::default() };
+        let (Self(mut servers), deadline) = (Self::in_folder(&folder), Instant::now() + READY_PATIENCE);
+        servers.retain_mut(|server| {
+            let served = server.claim.take_if(|claim| claim.is_served(deadline));
+            served.inspect(|_| server.write(&folder)).is_none()
+        });
+        Self(servers)
+    }
+
+    /// Takes what is claimed, and not yet allocated, off the free memory.
+    pub fn subtract_from(&self, machine: &mut Machine) {
+        for gpu in &mut machine.gpus {
+            let claimed = self.outstanding(gpu).min(gpu.free);
+            if claimed > 0 {
+                gpu.free -= claimed;
+                let names: Vec<_> =
+                    self.on(gpu).map(|(server, _)| format!("{} (pid {})", server.tool, server.pid)).collect();
+                let text =
+                    format!("{} of {} is set aside for {}, still loading", Size(claimed), gpu.name, names.join(", "));
+                machine.notes.push(Note::Info(text));
+            }
+        }
+    }
+
+    fn on<'a>(&'a self, gpu: &'a Gpu) -> impl Iterator<Item = (&'a Server, &'a Part)> {
+        self.0.iter().filter_map(|server| Some((server, server.claim.as_ref()?.on(&gpu.id)?)))
+    }
+
+    fn outstanding(&self, gpu: &Gpu) -> u64 {
+        let held_by = |server: &Server| -> u64 {
+            gpu.holders.iter().filter(|holder| server.owns(holder.pid)).filter_map(|holder| holder.bytes).sum()
+        };
+        let to_come = self.on(gpu).map(|(server, part)| part.bytes.saturating_sub(held_by(server)));
+        let to_come = to_come.fold(0, u64::saturating_add);
+        // In a container or under WSL the driver does not say whose memory is whose. There, the fall in free memory
+        // since the claim is taken for the claimants' own.
+        let knows_holders = gpu.holders.iter().any(|holder| holder.bytes.and(Process::find(holder.pid)).is_some());
+        match self.on(gpu).map(|(_, part)| part.leaves).min() {
+            Some(leaves) if !knows_holders => to_come.min(gpu.free.saturating_sub(leaves)),
+            _ => to_come,
+        }
+    }
+
+    /// Records `server`, unless another launch has claimed one of its GPUs since these claims were read.
+    #[must_use]
+    pub fn stake(&self, env: &Env, server: &Server) -> bool {
+        let Some(folder) = servers::make_folder(env) else { return true };
+        let _lock = lock(&folder);
+        let wanted = server.claim.iter().flat_map(|claim| &claim.parts);
+        let competes =
+            |other: &Server| wanted.clone().any(|part| other.claim.iter().any(|claim| claim.on(&part.gpu).is_some()));
+        let overtaken = Self::in_folder(&folder).0.iter().any(|other| !self.0.contains(other) && competes(other));
+        if !overtaken {
+            server.write(&folder);
+        }
+        !overtaken
+    }
+}
+
+/// The kernel drops the lock with its holder, so there is none to go stale.
+fn lock(folder: &Path) -> Option<File> {
+    let (file, start) = (File::open(folder).ok()?, Instant::now());
+    while matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) && start.elapsed() < LOCK_PATIENCE {
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Some(file)
+}

@@ -10,7 +10,7 @@ use crate::env::Env;
 use crate::machine::Machine;
 use crate::model::hub::Hub;
 use crate::options::Options;
-use crate::state::claims;
+use crate::state::claims::Claims;
 
 pub struct Host<'a> {
     pub env: &'a Env,
@@ -32,8 +32,9 @@ impl<'a> Host<'a> {
         if let Some(machine) = self.machine.get() {
             return Ok(machine);
         }
+        let claims = if self.options.vram.is_none() { Claims::pending(self.env) } else { Claims::default() };
         let mut machine = Machine::read(self.env, self.options.vram.as_deref(), self.options.ram)?;
-        claims::subtract(self.env, &mut machine);
+        claims.subtract_from(&mut machine);
         Ok(self.machine.get_or_init(|| machine))
     }
 
