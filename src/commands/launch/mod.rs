@@ -1,0 +1,135 @@
+//! `vramguard TOOL ARGS…`: judge the command, then become the tool or stay with it.
+
+mod admission;
+mod recovery;
+mod session;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::command::CommandLine;
+use crate::env::Env;
+use crate::guard::{Circumstances, Guard, Judged, Judgement};
+use crate::launch::{Failure, Program, find, nesting, signals};
+use crate::options::{Mode, Options};
+use crate::report::{self, terminal::say};
+use crate::tools::Habits;
+
+/// For headers on the network. The tool is about to download the whole model, so this much goes unnoticed.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn run(guard: &Guard) -> ExitCode {
+    launch(guard).unwrap_or_else(|failure| failure.report())
+}
+
+/// For `VRAMGUARD=off`: runs the real tool, and reads no config or driver.
+pub fn bypass(typed: &CommandLine, env: &Env) -> ExitCode {
+    let program = find::locate(typed, None, env).and_then(|executable| nesting::descend(executable, typed, env));
+    program.map_or_else(|failure| failure, |program| program.exec()).report()
+}
+
+fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
+    let explain = || find::locate(&guard.typed, guard.options.path.as_deref(), guard.env);
+    let typed = nesting::descend(guard.executable.clone().map_or_else(explain, Ok)?, &guard.typed, guard.env)?;
+    let launch = Launch { guard, typed, habits: habits(guard) };
+    if find::is_guard(&guard.typed) || nesting::is_checked(launch.tool(), &guard.typed, guard.env) {
+        return Err(launch.typed.exec());
+    }
+    signals::prepare();
+    let circumstances = Circumstances { patience: PATIENCE, ..Circumstances::default() };
+    let judgement = admission::admit_after_waiting(&launch, &circumstances);
+    report::announce(guard, &judgement);
+    let judged = match judgement {
+        Judgement::NoModel => return Err(launch.typed.exec()),
+        Judgement::Unknown(_) => None,
+        Judgement::Judged(judged) if is_refused(&judged) => return Ok(Failure::REFUSED.into()),
+        Judgement::Judged(judged) => Some(judged),
+    };
+    match launch.wants_supervisor(judged.as_deref()) {
+        true => session::supervise(&launch, circumstances, judged),
+        false => Err(launch.program(judged.as_deref()).exec()),
+    }
+}
+
+/// What stays the same from one attempt to the next.
+struct Launch<'a> {
+    guard: &'a Guard<'a>,
+    typed: Program,
+    habits: Habits,
+}
+
+impl Launch<'_> {
+    fn tool(&self) -> &'static str {
+        self.guard.tool.map_or("", |tool| tool.name)
+    }
+
+    fn name(&self) -> &str {
+        self.guard.typed.name()
+    }
+
+    fn options<'a>(&'a self, judged: Option<&'a Judged>) -> &'a Options {
+        judged.map_or(&self.guard.options, |judged| &judged.options)
+    }
+
+    /// With the plan carried out, where there is one that binds.
+    fn program(&self, judged: Option<&Judged>) -> Program {
+        let mut program = self.typed.clone();
+        if let Some(Judged { rewrite, .. }) = judged.filter(|judged| judged.is_binding()) {
+            program.command.args.clone_from(&rewrite.command.args);
+            program.command.env.extend(rewrite.command.env.clone());
+        }
+        nesting::mark_checked(self.tool(), &mut program.command);
+        program
+    }
+
+    fn wants_supervisor(&self, judged: Option<&Judged>) -> bool {
+        let (options, pid) = (self.options(judged), std::process::id());
+        // Sockets that systemd passes are for this pid alone.
+        let has_sockets = self.guard.env.text("LISTEN_PID") == Some(&pid.to_string());
+        let wants_retry = judged.is_some_and(|judged| judged.job.request.rough.is_some() && self.can_recover(judged));
+        match options.mode {
+            _ if self.habits.is_client => false,
+            Mode::Auto if !has_sockets => self.habits.has_workers || pid == 1 || wants_retry || options.watch.enabled,
+            Mode::Supervise if !has_sockets => true,
+            _ => {
+                if options.watch.enabled {
+                    say("not watching, as the tool takes over this process; run `vramguard watch` beside it");
+                }
+                false
+            }
+        }
+    }
+
+    /// Whether a death for lack of VRAM would show, and another plan could follow it.
+    fn can_recover(&self, judged: &Judged) -> bool {
+        judged.is_binding() && !self.habits.loads_later && !judged.job.request.gpus.is_empty()
+    }
+}
+
+pub(super) fn habits(guard: &Guard) -> Habits {
+    guard.tool.map(|tool| (tool.habits)(&guard.typed)).unwrap_or_default()
+}
+
+fn is_refused(judged: &Judged) -> bool {
+    judged.is_binding() && judged.outcome.is_err()
+}
+
+/// The bytes that the command, as it will run, takes on each GPU. A margin is room left over, so it is not in here.
+fn footprint(judged: &Judged) -> Vec<u64> {
+    let request = &judged.job.request;
+    let settings = judged.outcome.as_ref().ok().filter(|_| judged.is_binding()).map(|plan| &plan.settings);
+    let settings = settings.unwrap_or(&request.asked);
+    let (usage, rooms) = (request.workload.usage(settings), &judged.budget.gpus);
+    let on_gpu = |index: usize| match (settings.share, usage.gpus[index].itemised()) {
+        (_, 0) => 0,
+        (Some(percent), _) => (request.gpus[index].total as f64 * percent / 100.0) as u64,
+        (None, itemised) => itemised.saturating_add(rooms[index].shortfall),
+    };
+    (0..request.gpus.len()).map(on_gpu).collect()
+}
+
+/// How full each GPU is meant to be once the tool has loaded.
+fn planned_levels(judged: &Judged) -> Vec<(String, u64)> {
+    let in_use = judged.job.request.gpus.iter().zip(footprint(judged)).filter(|&(_, bytes)| bytes > 0);
+    in_use.map(|(gpu, bytes)| (gpu.id.clone(), gpu.used().saturating_add(bytes))).collect()
+}
