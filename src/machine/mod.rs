@@ -10,6 +10,7 @@ mod sensor;
 mod visible;
 
 use anyhow::{Result, anyhow};
+pub use root::Root;
 pub use sensor::Sensor;
 
 use crate::env::Env;

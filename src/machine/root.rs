@@ -34,11 +34,20 @@ impl Root {
             return "a hidden process".into();
         };
         let uncut = || {
-            let command = text(self.join(format!("proc/{pid}/cmdline")))?;
+            let command = self.command_line(pid)?;
             let program = command.split(['\0', ' ']).next()?.rsplit('/').next()?;
             program.starts_with(&name).then(|| program.to_owned())
         };
         (name.len() == NAME_LIMIT).then(uncut).flatten().unwrap_or(name)
+    }
+
+    /// Its words end in NULs. They can hold secrets, so they are only for telling what a process is.
+    pub fn command_line(&self, pid: u32) -> Option<String> {
+        text(self.join(format!("proc/{pid}/cmdline")))
+    }
+
+    pub fn parent(&self, pid: u32) -> Option<u32> {
+        value(&text(self.join(format!("proc/{pid}/status")))?, "PPid")?.parse().ok().filter(|&parent| parent > 0)
     }
 }
 
