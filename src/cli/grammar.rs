@@ -64,7 +64,7 @@ fn ending_in(with_tool: impl Fn(Command) -> Command) -> Command {
         match command.get_name() {
             "check" => LAUNCH_ONLY.into_iter().fold(with_tool(with_options(command)), hide),
             "systemd" => with_tool(with_options(command)),
-            "status" | "watch" => command.arg(config()),
+            "watch" => command.arg(config()),
             _ => command,
         }
     });

@@ -126,7 +126,7 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
             let own_args = own_args(&argv[1..argv.len() - typed.words().count()], name);
             strictly(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))
         }
-        Subcommand::Status(args) => status::run(&args, &forgiving(sources()).resolve(None, None), env),
+        Subcommand::Status(args) => Ok(status::run(&args, env)),
         Subcommand::Watch(args) => strictly(sources(), |sources| watch::run(&args, &sources.resolve(None, None), env)),
         Subcommand::Init { shell } => init::run(shell, grammar_for_completions(), env),
         Subcommand::Shims(args) => shims::run(&args, env),

@@ -75,14 +75,14 @@ fn watch(config: &Config, count: Option<u64>, env: &Env) -> Result<()> {
         Some(_) => Dispatcher::start(config, env, move |line| drop(messages.send(line))),
         None => Dispatcher::start(config, env, say),
     };
-    let mut monitor = Monitor::new(config, sensor, alerts);
+    let mut monitor = Monitor::new(config, env, sensor, alerts);
     let pace = Pace::new(config.period());
     for reading in 0..count.unwrap_or(u64::MAX) {
         if reading > 0 {
             thread::sleep(pace.until_next());
         }
         let gpus = monitor.read().map(|machine| machine.gpus).unwrap_or_default();
-        monitor.judge(&gpus);
+        monitor.judge(&gpus, &[]);
         record.as_mut().map(|record| record.write(&gpus)).transpose()?;
         if let Some(live) = &mut live {
             logged.try_iter().for_each(|line| live.log(&line));

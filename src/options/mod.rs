@@ -2,7 +2,7 @@
 
 mod config;
 mod settings;
-mod values;
+pub mod values;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

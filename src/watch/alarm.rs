@@ -20,8 +20,6 @@ pub enum Crossing {
 pub struct Alarm {
     alert_above: Percent,
     sustain: Duration,
-    /// The use that plans account for, by GPU.
-    planned: Vec<(String, u64)>,
     alerts: BTreeMap<String, Latch>,
     /// The gravest first.
     actions: Vec<(Action, Percent, Latch)>,
@@ -34,15 +32,9 @@ impl Alarm {
         Self {
             alert_above: config.alert_above,
             sustain: config.sustain.0,
-            planned: Vec::new(),
             alerts: BTreeMap::new(),
             actions: actions.into_iter().filter_map(armed).collect(),
         }
-    }
-
-    /// Use up to these levels is intended, and crosses no threshold.
-    pub fn expect(&mut self, planned: Vec<(String, u64)>) {
-        self.planned = planned;
     }
 
     /// A server that starts afresh gets the whole time before the next action. A raised alert stays raised.
@@ -50,18 +42,23 @@ impl Alarm {
         self.actions.iter_mut().for_each(|(_, _, latch)| *latch = Latch::default());
     }
 
-    /// At most one action, whatever the number of GPUs.
-    pub fn observe<'a>(&mut self, gpus: &'a [Gpu], now: Instant) -> Vec<(Crossing, &'a Gpu)> {
+    /// Use up to a GPU's `planned` level is intended, and crosses nothing. Returns at most one action.
+    pub fn observe<'a>(
+        &mut self,
+        gpus: &'a [Gpu],
+        planned: &[(String, u64)],
+        now: Instant,
+    ) -> Vec<(Crossing, &'a Gpu)> {
         let mut crossings = Vec::new();
         for gpu in gpus {
-            let above = exceeds(gpu, self.alert_above, &self.planned);
+            let above = exceeds(gpu, self.alert_above, planned);
             if self.alerts.entry(gpu.id.clone()).or_default().flips(above, now, self.sustain) {
                 crossings.push((if above { Crossing::Above } else { Crossing::Recovered }, gpu));
             }
         }
         let mut gravest = None;
         for (action, threshold, latch) in &mut self.actions {
-            let full = gpus.iter().find(|gpu| exceeds(gpu, *threshold, &self.planned));
+            let full = gpus.iter().find(|gpu| exceeds(gpu, *threshold, planned));
             if latch.flips(full.is_some(), now, self.sustain) {
                 gravest = gravest.or(full.map(|gpu| (Crossing::Act(*action), gpu)));
             }
@@ -108,12 +105,13 @@ mod tests {
     }
 
     /// Feeds a reading every 10 s, the same for two cards, and returns the crossings on the first with their times.
-    fn feed(alarm: &mut Alarm, percents: &[u64]) -> Vec<(u64, Crossing)> {
+    fn feed(alarm: &mut Alarm, planned: u64, percents: &[u64]) -> Vec<(u64, Crossing)> {
         let start = Instant::now();
+        let planned = ["a", "b"].map(|id| (id.to_owned(), planned));
         let mut seen = Vec::new();
         for (second, percent) in (0..).step_by(10).zip(percents) {
             let gpus = ["a", "b"].map(|id| Gpu { id: id.into(), total: 100, free: 100 - percent, ..Gpu::default() });
-            for (crossing, gpu) in alarm.observe(&gpus, start + Duration::from_secs(second)) {
+            for (crossing, gpu) in alarm.observe(&gpus, &planned, start + Duration::from_secs(second)) {
                 if gpu.id == "a" || matches!(crossing, Act(_)) {
                     seen.push((second, crossing));
                 }
@@ -124,28 +122,27 @@ mod tests {
 
     #[test]
     fn by_default_use_must_stay_above_90_percent_for_30_seconds() {
-        assert_eq!(feed(&mut alarm(""), &[90, 90, 90, 90, 99, 99, 99, 50, 99, 99, 99]), []);
-        assert_eq!(feed(&mut alarm(""), &[91, 91, 91, 91, 91, 91, 91, 91]), [(30, Above)]);
+        assert_eq!(feed(&mut alarm(""), 0, &[90, 90, 90, 90, 99, 99, 99, 50, 99, 99, 99]), []);
+        assert_eq!(feed(&mut alarm(""), 0, &[91, 91, 91, 91, 91, 91, 91, 91]), [(30, Above)]);
     }
 
     #[test]
     fn a_dip_is_no_recovery() {
         let readings = [95, 95, 95, 95, 80, 95, 80, 80, 80, 80, 80];
-        assert_eq!(feed(&mut alarm(""), &readings), [(30, Above), (90, Recovered)]);
+        assert_eq!(feed(&mut alarm(""), 0, &readings), [(30, Above), (90, Recovered)]);
     }
 
     #[test]
     fn planned_use_raises_nothing_but_use_beyond_it_does() {
         let mut alarm = alarm("sustain = 0\nstop-above = 92");
-        alarm.expect(vec![("a".into(), 94), ("b".into(), 94)]);
-        assert_eq!(feed(&mut alarm, &[94, 95, 97]), [(20, Above), (20, Act(Action::Stop))]);
+        assert_eq!(feed(&mut alarm, 94, &[94, 95, 97]), [(20, Above), (20, Act(Action::Stop))]);
     }
 
     #[test]
     fn an_action_comes_once_for_each_start_and_stopping_beats_restarting() {
         let mut alarm = alarm("sustain = 10\nalert-above = 100\nrestart-above = 92\nstop-above = 97");
-        assert_eq!(feed(&mut alarm, &[95, 95, 95, 95]), [(10, Act(Action::HalveContext))]);
+        assert_eq!(feed(&mut alarm, 0, &[95, 95, 95, 95]), [(10, Act(Action::HalveContext))]);
         alarm.rearm();
-        assert_eq!(feed(&mut alarm, &[99, 99, 99]), [(10, Act(Action::Stop))]);
+        assert_eq!(feed(&mut alarm, 0, &[99, 99, 99]), [(10, Act(Action::Stop))]);
     }
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, Error, Result};
 use serde::Deserialize;
 
 use super::alerts::{Program, Pushover, Telegram, Webhook};
+use crate::options::values;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -120,10 +121,7 @@ impl FromStr for Seconds {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const DAY: f64 = 86_400.0;
-        let number = text.trim_end_matches(['s', 'S']).trim().parse().ok().filter(|n| (0.0..=DAY).contains(n));
-        let number = number.with_context(|| format!("`{text}` is not a number of seconds from 0 to {DAY}"))?;
-        Ok(Self(Duration::from_secs_f64(number)))
+        values::seconds(text).map(Self)
     }
 }
 

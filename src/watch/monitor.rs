@@ -5,14 +5,17 @@ use std::time::{Duration, Instant};
 use super::alarm::{Alarm, Crossing};
 use super::alerts::{Dispatcher, Kind};
 use super::{Action, Config, view};
+use crate::env::Env;
 use crate::machine::{Gpu, Machine, Sensor};
 use crate::size::Size;
+use crate::state::servers;
 
 /// The holders that an alert names.
 const NAMED_HOLDERS: usize = 3;
 
 pub struct Monitor {
     sensor: Sensor,
+    env: Env,
     pub alarm: Alarm,
     pub alerts: Dispatcher,
     /// Whether the last reading worked; `None` before the first.
@@ -20,8 +23,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(config: &Config, sensor: Sensor, alerts: Dispatcher) -> Self {
-        Self { sensor, alarm: Alarm::new(config), alerts, readable: None }
+    pub fn new(config: &Config, env: &Env, sensor: Sensor, alerts: Dispatcher) -> Self {
+        Self { sensor, env: env.clone(), alarm: Alarm::new(config), alerts, readable: None }
     }
 
     /// A driver that stops answering is news, once. One that never answered is the caller's to report.
@@ -34,9 +37,13 @@ impl Monitor {
     }
 
     /// Raises the alerts that are due. An action that is due is returned, with its reason.
-    pub fn judge(&mut self, gpus: &[Gpu]) -> Option<(Action, String)> {
+    ///
+    /// Every guarded server's plan is allowed for. Ours is passed in, as its record may not have been written.
+    pub fn judge(&mut self, gpus: &[Gpu], own_plan: &[(String, u64)]) -> Option<(Action, String)> {
+        let others = servers::running(&self.env).into_iter().flat_map(|server| server.planned);
+        let planned: Vec<_> = others.chain(own_plan.iter().cloned()).collect();
         let mut due = None;
-        for (crossing, gpu) in self.alarm.observe(gpus, Instant::now()) {
+        for (crossing, gpu) in self.alarm.observe(gpus, &planned, Instant::now()) {
             let place = gpu.card.pci.as_ref().filter(|_| gpus.len() > 1).map(|pci| format!(" at {pci}"));
             let name = format!("{}{}", gpu.name, place.unwrap_or_default());
             let state = format!("{}% full, with {} free", view::percent(gpu), Size(gpu.free));

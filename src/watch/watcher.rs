@@ -32,7 +32,7 @@ impl Watcher {
             }
             act(action);
         };
-        let monitor = Monitor::new(&config, Sensor::new(&env), watcher.alerts.clone());
+        let monitor = Monitor::new(&config, &env, Sensor::new(&env), watcher.alerts.clone());
         let follow = move || follow(monitor, &config, &env, &planned, respond);
         if let Err(error) = thread::Builder::new().name("watch".into()).spawn(follow) {
             say(format!("cannot watch: {error}"));
@@ -68,8 +68,7 @@ fn follow(mut monitor: Monitor, config: &Config, env: &Env, plans: &Receiver<Pla
         if let Ok(machine) = monitor.read() {
             let gpus = servers_gpus(&machine, &plan, env);
             record.take_if(|record| record.write(&gpus).map_err(lose_record).is_err());
-            monitor.alarm.expect(plan.clone());
-            if let Some((action, reason)) = monitor.judge(&gpus) {
+            if let Some((action, reason)) = monitor.judge(&gpus, &plan) {
                 respond(action, reason);
             }
         }
