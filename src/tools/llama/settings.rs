@@ -22,27 +22,30 @@ pub struct Slots {
     pub unified: bool,
     /// Each slot may use only its part of the context, even of one pool.
     pub divided: bool,
-    /// The pool is unified only because the count is automatic, so a written count needs `-kvu` beside it.
-    pub unified_by_default: bool,
+    /// Before -1 stood for an automatic count, 1 did, unless `-kvu` came with it.
+    one_is_automatic: bool,
 }
 
 impl Slots {
     pub fn read(args: &Args, build: &Build) -> Result<Self> {
         let typed = args.number(Role::Slots, -1..=MAX_SLOTS.into())?.filter(|&count| count > 0);
         let asked_unified = args.is_on(Role::Unified) == Some(true);
-        let automatic = match build.default_number(Role::Slots) {
-            // Before -1 stood for automatic, a count of 1 did.
-            Some(1) => build.number >= 7126 && typed.unwrap_or(1) == 1 && !asked_unified,
-            _ => typed.is_none(),
-        };
+        let default = build.default_number(Role::Slots).filter(|&count| count > 0);
+        let one_is_automatic = default.is_some() && build.number >= 7126 && !asked_unified;
+        let automatic = typed.or(default).is_none_or(|count| count == 1 && one_is_automatic);
         let unified = automatic || asked_unified || build.number < 6191;
         Ok(Self {
             count: if automatic { AUTOMATIC_SLOTS } else { typed.unwrap_or(1) as u32 },
             origin: if automatic { Origin::Default } else { Origin::Typed },
             unified,
             divided: !unified || build.number < 7126,
-            unified_by_default: automatic && !asked_unified,
+            one_is_automatic,
         })
+    }
+
+    /// Whether a written `count` needs `-kvu` beside it to mean what the plan means.
+    pub fn need_unifying(self, count: u32) -> bool {
+        if count == 1 { self.one_is_automatic } else { self.origin == Origin::Default }
     }
 }
 

@@ -65,7 +65,7 @@ impl LlamaWriter {
             Knob::Context => vec![set(Role::Context, &settings.context)],
             Knob::Projector => vec![Edit::Switch(Role::ProjectorOnGpu, false)],
             Knob::Slots => {
-                let unified = self.slots.unified_by_default.then_some(Edit::Switch(Role::Unified, true));
+                let unified = self.slots.need_unifying(settings.slots).then_some(Edit::Switch(Role::Unified, true));
                 [set(Role::Slots, &settings.slots)].into_iter().chain(unified).collect()
             }
             Knob::Layers => vec![set(Role::Layers, &settings.gpu_layers)],
