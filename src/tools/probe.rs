@@ -1,19 +1,19 @@
 //! Asks a tool about itself, once for each binary.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{Read, Seek};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wait_timeout::ChildExt;
 
 use crate::env::Env;
 use crate::files;
@@ -54,19 +54,22 @@ fn cache_entry(env: &Env, executable: &Path, topic: &str) -> Option<PathBuf> {
 pub fn output(command: &mut Command, deadline: Duration) -> Result<String> {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let shown = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-    // A file cannot fill up and stall the tool, as a pipe can.
-    let mut capture = tempfile::tempfile().context("cannot make a temporary file")?;
-    command.stdin(Stdio::null()).stdout(capture.try_clone()?).stderr(capture.try_clone()?);
+    let (reader, writer) = std::io::pipe()?;
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     // The tool may be a script that leads to one of our shims.
-    command.env("VRAMGUARD", "off").process_group(0);
-    let mut child = command.spawn().with_context(|| format!("cannot run `{shown}`"))?;
-    if child.wait_timeout(deadline)?.is_none() {
-        killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL)?;
-        child.wait()?;
-        bail!("`{shown}` did not finish within {} s", deadline.as_secs());
-    }
-    let mut bytes = Vec::new();
-    capture.rewind()?;
-    capture.take(OUTPUT_LIMIT).read_to_end(&mut bytes)?;
-    Ok(files::decode(&bytes))
+    let spawned = command.env("VRAMGUARD", "off").process_group(0).spawn();
+    // The pipe ends only once our own copies of it are closed.
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = spawned.with_context(|| format!("cannot run `{shown}`"))?;
+    let (sender, receiver) = mpsc::channel();
+    let reading = std::thread::Builder::new().spawn(move || {
+        let mut bytes = Vec::new();
+        sender.send(reader.take(OUTPUT_LIMIT).read_to_end(&mut bytes).map(|_| bytes))
+    });
+    let outcome = receiver.recv_timeout(deadline);
+    // Neither fails unless the tool is gone already.
+    let _ = (killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL), child.wait());
+    reading?;
+    let bytes = outcome.ok().with_context(|| format!("`{shown}` did not finish within {} s", deadline.as_secs()))?;
+    Ok(files::decode(&bytes?))
 }
