@@ -1,9 +1,10 @@
 //! The one path from a command to a verdict: command line → request → plan → command line.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::command::CommandLine;
 use crate::env::Env;
@@ -62,7 +63,9 @@ impl<'a> Guard<'a> {
 
     /// Reads the machine afresh each time.
     pub fn judge(&self, circumstances: &Circumstances) -> Judgement {
-        match self.try_to_judge(circumstances) {
+        // A fault of ours must not keep a server from starting.
+        let attempt = panic::catch_unwind(AssertUnwindSafe(|| self.try_to_judge(circumstances)));
+        match attempt.unwrap_or_else(|_| Err(anyhow!("vramguard hit a bug; please report the lines above"))) {
             Ok(None) => Judgement::NoModel,
             Ok(Some(judged)) => Judgement::Judged(Box::new(judged)),
             Err(cause) => Judgement::Unknown(cause),

@@ -2,14 +2,13 @@
 //! first, and each gives back as much as still fits: so every change is as small as will do, and none is needless.
 
 use super::knob::cache_relies_on_flash;
-use super::{Keep, Knob, Planner, highest};
+use super::{Keep, Knob, Planner, Refusal, highest};
 use crate::request::{CacheType, CacheTypes, Flash, Origin, Settings};
 
 /// How far a context that nobody typed is shortened before anything dearer is tried.
 const AMPLE_CONTEXT: u64 = 16384;
 
-/// Settings that fit, or else those that came closest.
-pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Settings> {
+pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Box<Refusal>> {
     let mut climb = Climb { planner, settings: start, steps: Vec::new() };
     if climb.fits() || climb.cheap_rungs() {
         return Ok(climb.give_back());
@@ -22,7 +21,8 @@ pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Setti
     if climb.moving_rung() || climb.shrinking_rungs() {
         return Ok(climb.give_back());
     }
-    Err(climb.with_fewest_moved().unwrap_or(climb.settings))
+    let closest = climb.with_fewest_moved().unwrap_or(climb.settings);
+    Err(Box::new(Refusal { usage: planner.usage(&closest), settings: closest }))
 }
 
 #[derive(Clone)]

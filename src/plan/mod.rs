@@ -59,9 +59,7 @@ impl Planner<'_> {
         if let (Some(most), Some(_)) = (max_context, self.request.levers.context) {
             start.context = start.context.min(most);
         }
-        let settings = ladder::climb(self, start)
-            .map_err(|settings| Box::new(Refusal { usage: self.usage(&settings), settings }))?;
-        let settings = split::even_out(self, settings);
+        let settings = split::even_out(self, ladder::climb(self, start)?);
         let changes = Knob::changed(self.request, &settings);
         Ok(Plan { usage: self.usage(&settings), settings, changes, fitter_margins: None })
     }

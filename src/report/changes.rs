@@ -63,8 +63,8 @@ pub fn describe(knob: Knob, request: &Request, plan: &Plan) -> Change {
         Knob::CacheToRam => change("kv-place", "KV cache", "GPU", "RAM"),
         Knob::Offload => value("offload", "weights in RAM", |s| format!("{} GiB", s.offloaded_gib)),
         Knob::Headroom => change("headroom", "headroom", "tool's own", "wider"),
-        Knob::Pin => change("pin", "tool's fitter", "would cut", "pinned"),
-        Knob::Fitter => change("fitter", "GPU layers", "all", "tool's fitter"),
+        Knob::Pin => change("pin", "auto-fit", "on", "pinned"),
+        Knob::Fitter => change("fitter", "GPU layers", "all", "auto-fit"),
     }
 }
 

@@ -13,6 +13,9 @@ const HOLDERS_NAMED: usize = 3;
 pub fn all(judged: &Judged) -> Vec<Note> {
     let mut notes: Vec<_> = ram_warnings(judged).into_iter().collect();
     notes.extend(judged.job.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
+    if judged.outcome.as_ref().is_ok_and(|plan| plan.changes.len() > 1 && plan.changes.contains(&Knob::Pin)) {
+        notes.push(Note::Info("unpinned, the tool's own auto-fit would cut this plan to leave more room".into()));
+    }
     if costs_something(&judged.outcome) {
         let hints = [holders(judged), exact_margin(judged), quants::hint(judged), kept_settings(judged)];
         notes.extend(hints.into_iter().flatten().map(Note::Hint));
@@ -35,7 +38,11 @@ fn ram_warnings(judged: &Judged) -> Option<Note> {
             Size(left)
         ),
         Some(left) if usage.ram.prompt_cache > left => {
-            format!("prompt caches may grow to {}, but RAM has room for {}", Size(usage.ram.prompt_cache), Size(left))
+            format!(
+                "prompt caches may grow to {}, but RAM has room for {}; llama.cpp's `--cache-ram` and `--ctx-checkpoints` limit them",
+                Size(usage.ram.prompt_cache),
+                Size(left)
+            )
         }
         Some(_) => return None,
     };
@@ -70,7 +77,11 @@ fn holders(judged: &Judged) -> Option<String> {
 
 fn exact_margin(judged: &Judged) -> Option<String> {
     let budget = Budget { margin: Margin::Exact, ..judged.budget.clone() };
-    let gain = (judged.budget.margin != Margin::Exact).then(|| gain(judged, &budget))??;
+    // The tool's own fitter knows nothing of the margin.
+    let delegated = |outcome: &Outcome| outcome.as_ref().is_ok_and(|plan| plan.changes.contains(&Knob::Fitter));
+    let matters =
+        || !delegated(&judged.outcome) || !delegated(&Planner { budget: &budget, ..judged.planner() }.plan(None));
+    let gain = (judged.budget.margin != Margin::Exact && matters()).then(|| gain(judged, &budget))??;
     Some(format!("with `--margin exact` {gain}"))
 }
 

@@ -86,7 +86,7 @@ fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
         (false, Occasion::Check) => None,
         (false, _) => Some(as_typed(judged)),
         _ if plan.changes.contains(&Knob::Fitter) => {
-            Some(format!("the tool's own fitter places the layers; expect {}", delegated(plan)))
+            Some(format!("the tool's own auto-fit places the layers; expect {}", delegated(plan)))
         }
         _ => Some(format!("now needs {}, {}", total_need(judged, &plan.usage), placement(request, plan))),
     });
@@ -125,7 +125,7 @@ fn problem(judged: &Judged) -> Vec<String> {
     let need = total_need(judged, &usage);
     vec![match (&judged.outcome, request.asked.share) {
         (Ok(plan), _) if plan.changes == [Knob::Pin] || plan.changes == [Knob::Fitter] => {
-            format!("needs {need}, which fits, but not within the wider margin of the tool's own fitter")
+            format!("needs {need}, which fits, but the tool's own auto-fit wants more room and would cut it")
         }
         (_, Some(percent)) => {
             let fullest = request.gpus.iter().min_by_key(|gpu| gpu.free);

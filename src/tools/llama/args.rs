@@ -132,7 +132,7 @@ impl Given {
     pub fn number(&self, allowed: RangeInclusive<i64>) -> Result<i64> {
         let text = self.value.to_string_lossy();
         let text = text.trim_start();
-        let end = text.char_indices().find(|&(at, c)| !c.is_ascii_digit() && !(at == 0 && "+-".contains(c)));
+        let end = text.char_indices().find(|&(at, c)| !(c.is_ascii_digit() || at == 0 && "+-".contains(c)));
         let digits = &text[..end.map_or(text.len(), |(at, _)| at)];
         let number: f64 = digits.parse().ok().with_context(|| format!("{self} is not a number"))?;
         match number as i64 {

@@ -16,8 +16,10 @@ use crate::tools::probe;
 const HELP_DEADLINE: Duration = Duration::from_secs(8);
 const ENV_PREFIX: &str = "LLAMA_ARG_";
 
+type Shows = fn(&Build) -> bool;
+
 /// The oldest build known to show each trait, newest first.
-const FINGERPRINTS: [(u32, fn(&Build) -> bool); 9] = [
+const FINGERPRINTS: [(u32, Shows); 9] = [
     (NEWEST_KNOWN_BUILD + 1, |build| build.flag("--load-mode").is_some()),
     (9222, |build| build.flag("--spec-draft-n-max").is_some()),
     (8646, |build| build.flag("-ctxcp").is_some()),

@@ -1,6 +1,7 @@
 //! llama.cpp's `llama-server`, also spelled `llama serve`.
 
 pub mod args;
+mod backends;
 pub mod build;
 pub mod config_file;
 mod devices;
@@ -81,7 +82,9 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         ..defaults
     };
     let levers = levers::offered(&args, &build, &load, &asked, slots)?;
-    let notes = [models.notes, remarks::on(&args, &load, &asked)].concat();
+    let mut notes = [models.notes, remarks::on(&args, &load, &asked)].concat();
+    let expects_a_gpu = asked.gpu_layers > 0 && host.options.vram.is_none();
+    notes.extend(host.executable.filter(|_| expects_a_gpu).and_then(backends::warning));
     let ready_url = health_url(&args, &build);
     let writer = LlamaWriter {
         typed: command.clone(),
