@@ -1,1 +1,321 @@
+//! llama-server's command line, read and rewritten.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use insta::assert_snapshot;
+
+use crate::support::Sandbox;
+use crate::support::fake_tool::FakeTool;
+use crate::support::gguf::{F16, Gguf};
+
+/// With the 8B model as `m.gguf`, and a stand-in for one build.
+fn machine(cards: &[&str], build: u32) -> (Sandbox, FakeTool) {
+    let mut sandbox = Sandbox::with_cards(cards);
+    let tool = FakeTool::install(&mut sandbox, "llama-server");
+    tool.llama_build(build);
+    Gguf::llama_8b().write(sandbox.path("m.gguf"));
+    (sandbox, tool)
+}
+
+fn rewritten(sandbox: &Sandbox, args: &str) -> String {
+    let run = sandbox.run(&format!("--dry-run {args}"));
+    assert_eq!(run.status, Some(0), "{run}");
+    run.stdout.trim_end().to_owned()
+}
+
+fn asked(sandbox: &Sandbox, flags: &str) -> serde_json::Value {
+    sandbox.run(&format!("check --format json llama-server {flags}")).json()["asked"].take()
+}
+
+#[test]
+fn a_command_that_fits_runs_byte_for_byte() {
+    let (sandbox, tool) = machine(&["3090"], 7880);
+    let args = [&b"-m"[..], b"m.gguf", b"--ctx_size", b"32768", b"--alias", b"caf\xe9", b"--from-a-fork", b""];
+    let args = args.map(OsStr::from_bytes);
+    assert!(sandbox.guard().arg("llama-server").args(args).output().unwrap().status.success());
+    assert_eq!(tool.argv(0)[1..], args);
+}
+
+#[test]
+fn a_value_that_looks_like_a_flag_is_a_value() {
+    let (sandbox, _) = machine(&["3090"], 7880);
+    assert_eq!(asked(&sandbox, "-c 2048 --alias -c -m m.gguf -r --help")["context"], 2048);
+}
+
+#[test]
+fn the_last_value_wins_and_numbers_end_at_the_first_letter() {
+    let (mut sandbox, _) = machine(&["3090"], 7880);
+    sandbox.set("LLAMA_ARG_CTX_SIZE", "1024").set("LLAMA_ARG_MODEL", "m.gguf");
+    assert_eq!(asked(&sandbox, "")["context"], 1024);
+    assert_eq!(asked(&sandbox, "-c 512 --ctx-size 4096x")["context"], 4096);
+    assert_eq!(asked(&sandbox, "-c 0")["context"], 131_072);
+    assert!(sandbox.run("--dry-run llama-server -c 8k").stderr.contains("reads `-c 8k` as 8 tokens"));
+}
+
+#[test]
+fn switches_in_the_environment_follow_the_build() {
+    let cases = [
+        (6800, "LLAMA_ARG_NO_KV_OFFLOAD", "1", false),
+        (6800, "LLAMA_ARG_NO_KV_OFFLOAD", "0", true),
+        (6800, "LLAMA_ARG_KV_OFFLOAD", "0", true),
+        (7880, "LLAMA_ARG_NO_KV_OFFLOAD", "0", false),
+        (7880, "LLAMA_ARG_KV_OFFLOAD", "off", false),
+        (7880, "LLAMA_ARG_KV_OFFLOAD", "enabled", true),
+    ];
+    for (build, name, value, on_gpu) in cases {
+        let (mut sandbox, _) = machine(&["3090"], build);
+        let estimate = asked(sandbox.set(name, value), "-m m.gguf -c 8192");
+        assert_eq!(estimate["gpus"][0]["kv_bytes"] != 0, on_gpu, "{build} {name}={value}");
+    }
+}
+
+#[test]
+fn defaults_follow_the_build() {
+    for (build, context, slots, layers) in
+        [(5649, 4096, 1, 0), (6800, 4096, 1, 33), (7423, 131_072, 4, 33), (9222, 131_072, 4, 33)]
+    {
+        let estimate = asked(&machine(&["h100"], build).0, "-m m.gguf");
+        let found = ["context", "slots", "gpu_layers"].map(|field| estimate[field].clone());
+        assert_eq!(found, [context, slots, layers], "{build}");
+    }
+}
+
+#[test]
+fn each_build_gets_its_own_spelling() {
+    let line = |build| rewritten(&machine(&["4060"], build).0, "llama-server -m m.gguf -c 32768 -ngl 99");
+    assert_eq!(line(5649), "llama-server -m m.gguf -c 32768 -ngl 99 -ctk q8_0 -ctv q8_0 -fa");
+    assert_eq!(line(7880), "llama-server -m m.gguf -c 32768 -ngl 99 -ctk q8_0 -ctv q8_0 -fa on");
+}
+
+#[test]
+fn a_changed_flag_keeps_its_name_and_place_and_loses_its_repeats() {
+    let (mut sandbox, _) = machine(&["4060"], 7880);
+    sandbox.set("LLAMA_ARG_CTX_SIZE", "512");
+    assert_snapshot!(rewritten(&sandbox, "--keep kv llama-server -c 1 -m m.gguf --ctx_size 65536 --jinja -ngl 99"), @"env -u LLAMA_ARG_CTX_SIZE llama-server -m m.gguf --ctx_size 19456 --jinja -ngl 99");
+}
+
+#[test]
+fn experts_move_by_the_flag_that_the_build_has() {
+    let line = |build, flags| {
+        let (sandbox, _) = machine(&["3060"], build);
+        Gguf::moe().write(sandbox.path("m.gguf"));
+        rewritten(&sandbox, &format!("--keep kv,flash llama-server -m m.gguf -c 4096 -ngl 99 {flags}"))
+    };
+    assert_snapshot!(line(7880, "-ncmoe 3 -ncmoe 1"), @"llama-server -m m.gguf -c 4096 -ngl 99 -ncmoe 22");
+    assert_snapshot!(line(7880, "-ncmoe 3 -ot blk.1.ffn=CUDA0"), @"llama-server -m m.gguf -c 4096 -ngl 99 -ncmoe 3 -ot 'blk.1.ffn=CUDA0' -ncmoe 22");
+    assert_snapshot!(line(5649, ""), @r#"llama-server -m m.gguf -c 4096 -ngl 99 -ot "blk\\.(0|1|2|3|4|5|6|7|8|9|10|11|12|13|14|15|16|17|18|19|20|21)\\.ffn_(up|down|gate)_exps=CPU""#);
+}
+
+#[test]
+fn a_plan_is_pinned_only_where_the_tools_fitter_would_cut_it() {
+    let (sandbox, _) = machine(&["4060"], 7880);
+    assert_eq!(rewritten(&sandbox, "llama-server -m m.gguf -c 8192"), "llama-server -m m.gguf -c 8192");
+    assert_snapshot!(sandbox.run("--dry-run llama-server -m m.gguf -c 18432"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 7.5 GiB, which fits, but the tool's own auto-fit wants more room and would cut it
+    vramguard:   auto-fit  on → pinned    -ngl 33
+    vramguard: now needs 7.5 GiB, all 33 layers on the GPU
+    --- stdout
+    llama-server -m m.gguf -c 18432 -ngl 33
+    ");
+    let unfitted = "llama-server -m m.gguf -c 18432 -fit off";
+    assert_eq!(rewritten(&sandbox, unfitted), unfitted);
+}
+
+#[test]
+fn layers_that_must_move_are_left_to_an_active_fitter() {
+    let (sandbox, _) = machine(&["4060"], 7880);
+    Gguf::llama_8b_in(F16).write(sandbox.path("big.gguf"));
+    assert_snapshot!(sandbox.run("--dry-run llama-server -m big.gguf"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 33.2 GiB (15.0 GiB file × 1.15 + 16.0 GiB KV cache); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache    f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
+    vramguard:   context     131072 → 21504    -c 21504
+    vramguard:   GPU layers  all → auto-fit    -fitt 1122
+    vramguard: the tool's own auto-fit places the layers; expect about 5.9 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    --- stdout
+    llama-server -m big.gguf -ctk q8_0 -ctv q8_0 -fa on -c 21504 -fitt 1122
+    ");
+    let planned = sandbox.run("check --format json llama-server -m big.gguf").json()["planned"].take();
+    assert!(planned["gpu_layers"].is_null() && planned["context"].as_u64() >= Some(16384), "{planned}");
+}
+
+#[test]
+fn an_even_split_on_uneven_cards_is_rebalanced_and_nothing_else() {
+    let (sandbox, _) = machine(&["3090", "4060"], 7880);
+    Gguf::llama_8b_in(F16).write(sandbox.path("m.gguf"));
+    assert_snapshot!(sandbox.run("--dry-run llama-server -m m.gguf -c 32768 -ngl 99 -ts 1,1"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 10.6 GiB (7.6 GiB file × 1.15 + 1.9 GiB KV cache); RTX 4060 (#1) has 7.7 GiB free
+    vramguard:   split  1:1 → 30:3    -ts 30,3
+    vramguard: now needs 21.6 GiB, all 33 layers on 2 GPUs
+    --- stdout
+    llama-server -m m.gguf -c 32768 -ngl 99 -ts '30,3'
+    ");
+}
+
+#[test]
+fn devices_are_listed_in_the_tools_order() {
+    let (sandbox, _) = machine(&["3090", "3060", "4060"], 7880);
+    let names = |flags| {
+        let estimate = asked(&sandbox, &format!("-m m.gguf -c 4096 {flags}"));
+        estimate["gpus"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|gpu| gpu["name"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(names("-dev CUDA2,CUDA0"), ["RTX 4060", "RTX 3090"]);
+    assert_eq!(names("-sm none -mg 1"), ["RTX 3060"]);
+    assert_eq!(names("-dev CUDA1 -md m.gguf -devd CUDA0"), ["RTX 3060", "RTX 3090"]);
+    assert_eq!(names("-dev none"), [""; 0]);
+}
+
+#[test]
+fn fewer_slots_keep_the_least_context_each() {
+    let (sandbox, _) = machine(&["4060"], 7880);
+    assert_snapshot!(sandbox.run("--dry-run llama-server -m m.gguf -c 131072 -np 8 -ngl 99"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 21.3 GiB (4.6 GiB file × 1.15 + 16.0 GiB KV cache); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache  f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
+    vramguard:   context   131072 → 36864    -c 36864
+    vramguard:   slots     8 → 4             -np 4
+    vramguard: now needs 7.7 GiB, all 33 layers on the GPU
+    vramguard: hint: with `--margin exact` slots would be 5, not 4
+    --- stdout
+    llama-server -m m.gguf -c 36864 -np 4 -ngl 99 -ctk q8_0 -ctv q8_0 -fa on
+    ");
+}
+
+#[test]
+fn kept_layers_send_the_cache_to_ram() {
+    let (sandbox, _) = machine(&["4060"], 7880);
+    let line = rewritten(&sandbox, "--keep layers,ctx --ram 64G llama-server -m m.gguf -c 65536 -ngl 99");
+    assert_eq!(line, "llama-server -m m.gguf -c 65536 -ngl 99 -nkvo");
+}
+
+#[test]
+fn without_a_gpu_the_plan_is_made_against_ram() {
+    let (sandbox, _) = machine(&["4060"], 7880);
+    assert_snapshot!(sandbox.run("--dry-run --ram 8G llama-server -m m.gguf -c 131072 -dev none --no-mmap"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 21.2 GiB of RAM; 8.0 GiB is available
+    vramguard:   KV cache  f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
+    vramguard:   context   131072 → 44032    -c 44032
+    vramguard: now needs 8.0 GiB of RAM, no GPU in use
+    vramguard: warning: prompt caches may grow to 8.0 GiB, but RAM has room for 31 MiB; llama.cpp's `--cache-ram` and `--ctx-checkpoints` limit them
+    --- stdout
+    llama-server -m m.gguf -c 44032 -dev none --no-mmap -ctk q8_0 -ctv q8_0 -fa on
+    ");
+}
+
+#[test]
+fn the_newest_release_reads_its_config_file_however_it_was_saved() {
+    let sandbox = Sandbox::new();
+    Gguf::llama_8b().write(sandbox.path("m.gguf"));
+    let text =
+        "\u{feff}ctx-size = 2048 ; short\r\n[other]\r\nc = 1\r\n[*]\r\nLLAMA_ARG_N_PARALLEL=2\r\nnkvo = true\r\n";
+    sandbox.write(".config/llama.cpp/config.ini", text);
+    let estimate = sandbox.run("check --format json --vram 24G llama serve -m m.gguf").json()["asked"].take();
+    assert_eq!([&estimate["context"], &estimate["slots"], &estimate["gpus"][0]["kv_bytes"]], [2048, 2, 0]);
+}
+
+#[test]
+fn a_command_that_loads_no_model_runs_in_silence() {
+    let (mut sandbox, _) = machine(&["4060"], 7880);
+    sandbox.script("bin/llama", "true");
+    for command in ["llama-server --version", "llama-server -m m.gguf --list-devices", "llama download x"] {
+        assert_eq!(sandbox.set("SIMGPU_DIR", "absent").run(command).to_string(), "exit 0\n", "{command}");
+    }
+}
+
+#[test]
+fn what_cannot_be_judged_runs_as_typed_after_one_line() {
+    let (sandbox, tool) = machine(&["4060"], 7880);
+    sandbox.write("page.gguf", "<!DOCTYPE html><html>not found</html>");
+    let cases = [
+        "",
+        "-m absent.gguf",
+        "-m page.gguf",
+        "-m m.gguf -c",
+        "-m m.gguf -c many",
+        "-m m.gguf -c 99999999999999999999",
+        "-m m.gguf -ctk Q8_0",
+        "-m m.gguf -fa -c",
+        "-m m.gguf -dev CUDA7",
+        "-m m.gguf -ot 'blk.(1=CPU'",
+        "--gpt-oss-20b-default",
+    ];
+    let said: String = cases.iter().map(|flags| sandbox.run(&format!("llama-server {flags}")).stderr).collect();
+    assert_snapshot!(said, @"
+    vramguard: running llama-server as typed, unchecked: no model is named, so it starts as a router and loads on demand
+    vramguard: running llama-server as typed, unchecked: absent.gguf: No such file or directory (os error 2)
+    vramguard: running llama-server as typed, unchecked: page.gguf: not a GGUF file
+    vramguard: running llama-server as typed, unchecked: `-c` lacks its value
+    vramguard: running llama-server as typed, unchecked: `-c many` is not a number
+    vramguard: running llama-server as typed, unchecked: `-c 99999999999999999999` is above the limit of 268435456
+    vramguard: running llama-server as typed, unchecked: `-ctk Q8_0` is not a cache type
+    vramguard: running llama-server as typed, unchecked: `-fa -c` is not on, off or auto
+    vramguard: running llama-server as typed, unchecked: `-dev CUDA7` names CUDA7, which is not among the 1 GPUs found
+    vramguard: running llama-server as typed, unchecked: the pattern in `-ot blk.(1=CPU` cannot be read: found open group without closing ')'
+    vramguard: running llama-server as typed, unchecked: `--gpt-oss-20b-default` brings in a model or devices that cannot be seen from here
+    ");
+    assert_eq!(tool.runs(), cases.map(|flags| flags.replace('\'', "")));
+}
+
+#[test]
+fn help_is_asked_for_once_and_without_the_users_variables() {
+    let mut sandbox = Sandbox::new();
+    Gguf::llama_8b().write(sandbox.path("m.gguf"));
+    let help = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/llama-server/help-7880.txt");
+    sandbox.script("bin/llama-server", &format!("echo \"asked$LLAMA_ARG_THREADS\" >> log; cat '{help}'"));
+    sandbox.set("LLAMA_ARG_THREADS", "malformed");
+    for _ in 0..2 {
+        assert_eq!(sandbox.run("check --vram 24G llama-server -m m.gguf -c 4096").status, Some(0));
+    }
+    assert_eq!(std::fs::read_to_string(sandbox.path("log")).unwrap(), "asked\n");
+}
+
+#[test]
+fn a_tool_whose_help_hangs_still_launches() {
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/llama-server", "[ \"$1\" = --help ] && sleep 600; echo launched \"$@\"");
+    assert_snapshot!(sandbox.run("llama-server -m m.gguf"), @"
+    exit 0
+    --- stderr
+    vramguard: running llama-server as typed, unchecked: `~/bin/llama-server --help` did not finish within 8 s
+    --- stdout
+    launched -m m.gguf
+    ");
+}
+
+#[test]
+fn a_short_file_draws_a_warning_only_at_launch() {
+    let (sandbox, _) = machine(&["3090"], 7880);
+    Gguf::llama_8b().write_header(sandbox.path("m.gguf"));
+    assert!(!sandbox.run("--dry-run llama-server -m m.gguf -c 4096").stderr.contains("incomplete"));
+    assert_snapshot!(sandbox.run("--quiet llama-server -m m.gguf -c 4096"), @"
+    exit 0
+    --- stderr
+    vramguard: warning: m.gguf is shorter than its header says; the download looks incomplete
+    ");
+}
+
+#[test]
+fn a_build_with_no_gpu_backend_draws_a_warning() {
+    let (sandbox, tool) = machine(&["4060"], 7880);
+    let server = sandbox.script("build/bin/llama-server", &format!("exec '{}' \"$@\"", tool.path.display()));
+    let said = || sandbox.run(&format!("--quiet {} -m m.gguf -c 4096", server.display())).stderr;
+    assert_eq!(said(), "");
+    sandbox.write(format!("build/lib/libggml-cpu{}", std::env::consts::DLL_SUFFIX), "");
+    assert_snapshot!(said(), @"vramguard: warning: this looks like a CPU-only build, which will not use the GPU: ~/build/lib holds no GPU backend");
+    sandbox.write(format!("build/lib/libggml-cuda{}", std::env::consts::DLL_SUFFIX), "");
+    assert_eq!(said(), "");
+}
