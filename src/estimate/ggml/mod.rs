@@ -54,6 +54,8 @@ pub struct Load {
     /// Checkpoints kept for each slot of a sliding-window or recurrent model.
     pub checkpoints: u32,
     pub projector: Option<Rc<Model>>,
+    /// On a GPU, the projector follows the flash attention setting. Otherwise it goes without there.
+    pub projector_flashes: bool,
     pub adapters: Vec<Rc<Model>>,
     pub draft: Option<Box<Draft>>,
     /// Tokens drafted at a time by the model's own prediction layers.
@@ -122,6 +124,7 @@ impl Load {
             prompt_cache: 0,
             checkpoints: 0,
             projector: None,
+            projector_flashes: true,
             adapters: Vec::new(),
             draft: None,
             self_draft_tokens: None,

@@ -268,7 +268,8 @@ impl Prepared {
         let separate = self.load.projector.as_deref();
         let Some(encoder) = &separate.unwrap_or(&self.load.model).encoder else { return };
         let weights = whole(self.projector_bytes + self.weights.encoder);
-        let compute = whole(projector::compute(encoder, self.quirks, settings.flash != Flash::Off));
+        let flash = settings.flash != Flash::Off && (self.load.projector_flashes || !settings.projector_on_gpu);
+        let compute = whole(projector::compute(encoder, self.quirks, flash));
         let file = separate.map_or(0, |projector| projector.file_bytes);
         match usage.gpus.first_mut().filter(|_| settings.projector_on_gpu) {
             Some(first) => add_side(first, GpuUse { weights, compute, file, ..GpuUse::default() }),
