@@ -27,3 +27,13 @@ fn config(timeout: Duration) -> ConfigBuilder<AgentScope> {
         .timeout_global(Some(timeout))
         .http_status_as_error(false)
 }
+
+/// Where to reach a server of this machine that listens on `host`. `None` stands for every address.
+pub fn local_origin(host: Option<&str>, port: i64) -> String {
+    match host {
+        None | Some("0.0.0.0") => format!("http://127.0.0.1:{port}"),
+        Some("::") => format!("http://[::1]:{port}"),
+        Some(address) if address.contains(':') => format!("http://[{address}]:{port}"),
+        Some(name) => format!("http://{name}:{port}"),
+    }
+}

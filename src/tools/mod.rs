@@ -1,6 +1,7 @@
 //! One adapter for each tool: its command line in, a request out; a plan in, its command line out.
 
 pub mod argparse;
+mod ggml;
 mod host;
 pub mod kobold;
 pub mod llama;

@@ -1,16 +1,12 @@
 //! Which GPUs a command uses, and what it sends where.
 
 use anyhow::{Context, Result, bail, ensure};
-use regex_lite::RegexBuilder;
 
 use super::args::{Args, Given};
 use super::flags::Role;
 use crate::estimate::ggml::{Override, Spread, Tensors};
 use crate::machine::Gpu;
-
-/// Bytes of one `-ot` pattern, and patterns in all.
-const PATTERN_LIMIT: usize = 16 << 10;
-const OVERRIDE_LIMIT: usize = 1024;
+use crate::tools::ggml::{self, OVERRIDE_LIMIT};
 
 /// The GPUs in use: first the model's own, then any that only a draft model or an override names.
 pub struct Devices {
@@ -46,12 +42,9 @@ impl Devices {
         Ok(indices.into_iter().map(|index| self.place_of(index)).collect())
     }
 
-    /// A name is a backend and a number, as in `CUDA1` or `Vulkan0`.
     fn index_of(&self, name: &str, given: &Given) -> Result<usize> {
-        let number = name.trim_start_matches(|c: char| c.is_ascii_alphabetic());
-        let index = if name == "Metal" { Some(0) } else { number.parse().ok() };
         let count = self.visible.len();
-        index
+        ggml::device_index(name)
             .filter(|&index| index < count)
             .with_context(|| format!("{given} names {name}, which is not among the {count} GPUs found"))
     }
@@ -121,12 +114,9 @@ impl Devices {
     }
 
     fn pattern_override(&mut self, rule: &str, given: &Given) -> Result<Override> {
-        ensure!(rule.len() <= PATTERN_LIMIT, "a pattern of `{}` is longer than {PATTERN_LIMIT} bytes", given.name);
         let (pattern, buffer) = rule.split_once('=').with_context(|| format!("{given} is not PATTERN=BUFFER"))?;
-        let regex = RegexBuilder::new(pattern).size_limit(64 * PATTERN_LIMIT).build();
-        let regex = regex.with_context(|| format!("the pattern in {given} cannot be read"))?;
-        let in_ram = buffer.starts_with("CPU") || buffer.ends_with("_Host");
-        let gpu = if in_ram { None } else { Some(self.place_of(self.index_of(buffer, given)?)) };
-        Ok(Override { tensors: Tensors::Matching(regex), gpu })
+        let tensors = ggml::matching(pattern, &format!("`{}`", given.name))?;
+        let gpu = if ggml::buffer_is_ram(buffer) { None } else { Some(self.place_of(self.index_of(buffer, given)?)) };
+        Ok(Override { tensors, gpu })
     }
 }

@@ -115,14 +115,9 @@ fn typed_experts(load: &Load) -> u32 {
 }
 
 fn health_url(args: &Args, build: &Build) -> Option<String> {
-    let host = match args.text(Role::Host) {
-        None | Some("0.0.0.0") => "127.0.0.1".to_owned(),
-        Some("::") => "[::1]".to_owned(),
-        Some(socket) if socket.ends_with(".sock") => return None,
-        Some(address) if address.contains(':') => format!("[{address}]"),
-        Some(name) => name.to_owned(),
-    };
+    let host = args.text(Role::Host);
+    let is_plain = args.value(Role::Certificate).is_none() && !host.is_some_and(|host| host.ends_with(".sock"));
     let port = args.number(Role::Port, 1..=u16::MAX.into()).ok()?.or(build.default_number(Role::Port))?;
     let prefix = args.text(Role::ApiPrefix).unwrap_or_default();
-    args.value(Role::Certificate).is_none().then(|| format!("http://{host}:{port}{prefix}/health"))
+    is_plain.then(|| format!("{}{prefix}/health", crate::http::local_origin(host, port)))
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 
-use super::args::{Args, Given};
+use super::args::Args;
 use super::build::Build;
 use super::flags::Role;
 use crate::model::Model;
@@ -14,7 +14,7 @@ use crate::model::gguf::{self, Replacement};
 use crate::model::hub::{CacheLayout, Hub};
 use crate::model::source::Source;
 use crate::note::Note;
-use crate::tools::Host;
+use crate::tools::{Host, ggml};
 
 pub struct Models {
     /// The main model as the user named it.
@@ -104,25 +104,7 @@ fn adapters(args: &Args, build: &Build) -> Vec<Source> {
 fn replacements(args: &Args) -> Result<Vec<(String, Replacement)>> {
     let mut all = Vec::new();
     for given in args.all(Role::Metadata) {
-        all.extend(replacements_in(given)?);
+        all.extend(ggml::replacements(given.text()?).with_context(|| format!("{given} is not KEY=TYPE:VALUE"))?);
     }
     Ok(all)
-}
-
-fn replacements_in(given: &Given) -> Result<Vec<(String, Replacement)>> {
-    let parse = |item: &str| {
-        let (key, typed) = item.split_once('=')?;
-        let value = match typed.split_once(':')? {
-            ("int", value) => Replacement::Integer(value.parse().ok()?),
-            ("float", value) => Replacement::Float(value.parse().ok()?),
-            ("bool", value) => Replacement::Bool(value.parse().ok()?),
-            ("str", value) => Replacement::Text(value.to_owned()),
-            _ => return None,
-        };
-        Some((key.to_owned(), value))
-    };
-    let text = given.text()?;
-    // Older builds take one entry, whose text may hold commas.
-    let entries = text.split(',').map(parse).collect::<Option<_>>().or_else(|| Some(vec![parse(text)?]));
-    entries.with_context(|| format!("{given} is not KEY=TYPE:VALUE"))
 }

@@ -1,0 +1,44 @@
+//! Values that llama.cpp and the tools built on it spell alike.
+
+use anyhow::{Context, Result, ensure};
+use regex_lite::RegexBuilder;
+
+use crate::estimate::ggml::Tensors;
+use crate::model::gguf::Replacement;
+
+/// Tensor overrides in one command, and bytes in one's pattern.
+pub const OVERRIDE_LIMIT: usize = 1024;
+const PATTERN_LIMIT: usize = 16 << 10;
+
+/// A device's name is a backend and a number, as in `CUDA1` or `Vulkan0`.
+pub fn device_index(name: &str) -> Option<usize> {
+    if name == "Metal" { Some(0) } else { name.trim_start_matches(|c: char| c.is_ascii_alphabetic()).parse().ok() }
+}
+
+pub fn buffer_is_ram(name: &str) -> bool {
+    name.starts_with("CPU") || name.ends_with("_Host")
+}
+
+/// The tensors that an override's pattern picks. `origin` says where it was given.
+pub fn matching(pattern: &str, origin: &str) -> Result<Tensors> {
+    ensure!(pattern.len() <= PATTERN_LIMIT, "a pattern of {origin} is longer than {PATTERN_LIMIT} bytes");
+    let regex = RegexBuilder::new(pattern).size_limit(64 * PATTERN_LIMIT).build();
+    regex.map(Tensors::Matching).with_context(|| format!("the pattern `{pattern}` of {origin} cannot be read"))
+}
+
+/// A list of `KEY=TYPE:VALUE`, or one such entry whose text holds commas.
+pub fn replacements(text: &str) -> Option<Vec<(String, Replacement)>> {
+    text.split(',').map(replacement).collect::<Option<_>>().or_else(|| Some(vec![replacement(text)?]))
+}
+
+fn replacement(entry: &str) -> Option<(String, Replacement)> {
+    let (key, typed) = entry.split_once('=')?;
+    let value = match typed.split_once(':')? {
+        ("int", value) => Replacement::Integer(value.parse().ok()?),
+        ("float", value) => Replacement::Float(value.parse().ok()?),
+        ("bool", value) => Replacement::Bool(value.parse().ok()?),
+        ("str", value) => Replacement::Text(value.to_owned()),
+        _ => return None,
+    };
+    Some((key.to_owned(), value))
+}
