@@ -10,6 +10,11 @@ use crate::request::Settings;
 pub trait Workload {
     /// The ladder calls this some thousand times on several GPUs, so it should take microseconds.
     fn usage(&self, settings: &Settings) -> Usage;
+
+    /// Why the tool would not start with these settings however much memory is free, as in "needs …, but …".
+    fn objection(&self, _settings: &Settings) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -70,6 +70,9 @@ impl Planner<'_> {
 
     /// Makes `settings` fit the GPUs by the changes that cost nothing, if any are needed: the split and the share.
     fn settle(self, settings: &Settings) -> Option<(Settings, Usage)> {
+        if self.request.workload.objection(settings).is_some() {
+            return None;
+        }
         let asked = &self.request.asked;
         let mut settings = Settings { split: asked.split.clone(), share: asked.share, ..settings.clone() };
         let mut usage = self.usage(&settings);

@@ -99,7 +99,10 @@ fn refused(judged: &Judged, refusal: &Refusal, occasion: Occasion) -> Vec<String
         |miss: Miss| format!("{} short on {}", Size(miss.need - miss.limit), device(&judged.job.request, miss.gpu));
     let misses: Vec<_> = judged.budget.misses(&refusal.usage).map(short).collect();
     lines.push(match misses.is_empty() {
-        true => "cannot make it fit: no share of the VRAM is both enough and free".into(),
+        true => match judged.job.request.workload.objection(&refusal.settings) {
+            Some(objection) => format!("cannot make it fit: with every allowed change it still {objection}"),
+            None => "cannot make it fit: no share of the VRAM is both enough and free".into(),
+        },
         false => format!("cannot make it fit: with every allowed change it is still {}", misses.join(" and ")),
     });
     lines.extend(match (occasion, judged.is_binding()) {
@@ -118,7 +121,8 @@ fn as_typed(judged: &Judged) -> String {
 fn problem(judged: &Judged) -> Vec<String> {
     let request = &judged.job.request;
     let usage = request.workload.usage(&request.asked);
-    let lines: Vec<_> = judged.budget.misses(&usage).map(|miss| shortage(judged, &usage, miss)).collect();
+    let shortages = judged.budget.misses(&usage).map(|miss| shortage(judged, &usage, miss));
+    let lines: Vec<_> = shortages.chain(request.workload.objection(&request.asked)).collect();
     if !lines.is_empty() {
         return lines;
     }
