@@ -1,1 +1,0 @@
-//! vLLM's memory: weights split across ranks, and a KV cache in pages.

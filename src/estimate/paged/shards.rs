@@ -1,0 +1,65 @@
+//! Which weights each GPU of a pipeline stage loads.
+
+use std::ops::Range;
+
+use super::Engine;
+use crate::model::checkpoint::{Architecture, Block, Tensors, Weights, product};
+
+/// What one GPU holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Shard {
+    /// The layers, which alone can be offloaded.
+    pub layers: u64,
+    pub rest: u64,
+}
+
+/// Each stage gets an equal run of layers. Those left over go to the stages before the last, which has the head.
+pub fn stages(layers: usize, engine: &Engine) -> Vec<Range<usize>> {
+    let count = engine.parallel.pipeline as usize;
+    let longer = count - 1 - layers % count..count - 1;
+    let even = (0..count).map(|stage| layers / count + usize::from(longer.contains(&stage)));
+    let sizes = engine.partition.clone().unwrap_or_else(|| even.collect());
+    sizes.into_iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
+}
+
+pub fn shard(model: &Architecture, weights: &Weights, engine: &Engine, stage: &Range<usize>) -> Shard {
+    let (gpus, count) = (engine.parallel.tensor, model.layers.len());
+    let cast = |tensors: Tensors| product([tensors.floats, engine.float_bytes]) + tensors.packed;
+    let matrix_bits = engine.matrix_bits.filter(|_| !model.quantised).unwrap_or(8 * engine.float_bytes);
+    let matrix = |tensors: Tensors| product([tensors.floats, matrix_bits]) / 8 + tensors.packed;
+    let block = |index: usize, block: &Block| {
+        let attention = model.layers.get(index).and_then(|layer| layer.attention);
+        let split = matrix(block.matrices) / gpus
+            + matrix(block.keys_and_values) / attention.map_or(gpus, |attention| attention.heads.min(gpus))
+            // Replicas do not copy the experts: they share them.
+            + matrix(block.experts) / (gpus * engine.parallel.data);
+        product([split + cast(block.whole)])
+    };
+    let blocks = |range: Range<usize>| -> u64 {
+        weights.blocks.iter().enumerate().filter(|(index, _)| range.contains(index)).map(|(i, b)| block(i, b)).sum()
+    };
+    let unsorted =
+        if model.quantised { weights.unsorted } else { weights.unsorted / model.float_bytes * matrix_bits / 8 };
+
+    // Where the tensors' names reveal no layers, what is unplaced is taken for the layers.
+    let (unsorted, other) = match weights.blocks.is_empty() {
+        true => (unsorted + matrix(weights.other), 0),
+        false => (unsorted, cast(weights.other)),
+    };
+
+    let (first, last) = (stage.start == 0, stage.end == count);
+    let tied = model.tied || weights.head == Tensors::default();
+    let embedding = if first || (last && tied) { cast(weights.embedding) } else { 0 };
+    let head = if last && !tied { cast(weights.head) } else { 0 };
+    let encoders = if first && engine.encoders { cast(weights.encoders) } else { 0 };
+    // Some checkpoints number their drafting layers after the model's own.
+    let drafter = if last && engine.speculates { cast(weights.drafter) / gpus + blocks(count..usize::MAX) } else { 0 };
+    let draft_model = if last { engine.draft_bytes / gpus } else { 0 };
+    // An adapter is two thin matrices beside each of a layer's four attention and three feed-forward ones.
+    let adapters = product([engine.adapter_ranks, 11 * model.hidden + product([3, model.feed_forward]), 2]);
+    Shard {
+        layers: product([blocks(stage.clone()) + unsorted / count as u64 * stage.len() as u64 / gpus]),
+        rest: (embedding + head + encoders + other) / gpus
+            + product([drafter + draft_model + product([adapters, stage.len() as u64])]),
+    }
+}

@@ -1,1 +1,0 @@
-//! A Hugging Face checkpoint: `config.json` and safetensors headers.

@@ -1,0 +1,105 @@
+//! What a checkpoint's config says about its memory.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::Config;
+use super::layers::{self, HIDDEN, Layer};
+
+/// Each marks a cache that `layers` does not model, and counts as plain attention.
+const UNMODELLED: [&str; 8] = [
+    "attn_type_list",
+    "block_configs",
+    "compress_ratios",
+    "cross_attention_layers",
+    "decoder_layers",
+    "hybrid_layer_pattern",
+    "index_head_dim",
+    "per_layer_config",
+];
+
+const LENGTHS: &str = "max_position_embeddings n_positions max_seq_len seq_length max_target_positions \
+                       max_sequence_length max_seq_length seq_len";
+
+#[derive(Clone, Debug)]
+pub struct Architecture {
+    pub layers: Vec<Layer>,
+    pub hidden: u64,
+    /// The widest feed-forward activations of one token, over all the experts that it visits.
+    pub feed_forward: u64,
+    pub vocabulary: u64,
+    pub length: Length,
+    /// The output layer is the embedding, whatever the files hold.
+    pub tied: bool,
+    /// It reads a whole text at once, and neither keeps a cache nor samples.
+    pub encoder_only: bool,
+    pub multimodal: bool,
+    /// The bytes of a stored floating-point weight.
+    pub float_bytes: u64,
+    pub quantised: bool,
+    /// The checkpoint asks for an 8-bit KV cache.
+    pub quantised_cache: bool,
+    /// What keeps `layers` from being exact, as a key or a value of the config.
+    pub unmodelled: Option<String>,
+}
+
+/// The trained length, and what position scaling makes of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Length {
+    pub tokens: u64,
+    /// The length for those who take YaRN's factor as still to be applied.
+    pub with_yarn: u64,
+}
+
+impl Architecture {
+    pub fn of(config: &Config) -> Result<Self> {
+        let encoder_only = config.family().contains("bert") || config.switch("is_causal") == Some(false);
+        let (mut layers, unknown_kind) = layers::read(config)?;
+        if encoder_only {
+            layers.fill(Layer::default());
+        }
+        let hidden = config.required(HIDDEN)?;
+        let dense = config.count("intermediate_size ffn_hidden_size n_inner hidden_dim")?.unwrap_or(4 * hidden);
+        let expert = config.count("moe_intermediate_size")?.unwrap_or(dense);
+        let visited = config.count("num_experts_per_tok experts_per_token")?.unwrap_or(0);
+        let dtype = config.word("dtype torch_dtype");
+        Ok(Self {
+            layers,
+            hidden,
+            feed_forward: dense.max(expert * visited),
+            vocabulary: config.count("vocab_size padded_vocab_size")?.unwrap_or(0),
+            length: length(config)?,
+            tied: config.switch("tie_word_embeddings") == Some(true),
+            encoder_only,
+            multimodal: config.has("vision_config audio_config vision_encoder"),
+            float_bytes: if dtype.is_some_and(|name| name.ends_with("float32")) { 4 } else { 2 },
+            quantised: config.has("quantization_config compression_config"),
+            quantised_cache: config.has(
+                "quantization_config.kv_cache_scheme quantization_config.kv_cache_quant_algo \
+                 quantization_config.quantization.kv_cache_quant_algo",
+            ),
+            unmodelled: UNMODELLED.into_iter().find(|key| config.has(key)).map(String::from).or(unknown_kind),
+        })
+    }
+}
+
+fn length(config: &Config) -> Result<Length> {
+    let stated = LENGTHS.split(' ').map(|key| config.count(key)).collect::<Result<Vec<_>>>()?;
+    // A tokenizer's "no limit", 1e30, is sometimes copied here.
+    let declared = config.count("model_max_length").unwrap_or_default();
+    let trained = declared.or(stated.into_iter().flatten().min()).unwrap_or(2048);
+
+    let rope = |key: &str| format!("rope_scaling.{key} rope_parameters.{key}");
+    let factor = config.get(&rope("factor")).and_then(Value::as_f64).unwrap_or(1.0);
+    let scaled = |tokens: u64| ((tokens as f64 * factor) as u64).max(1);
+    let original = config.count(&rope("original_max_position_embeddings"))?;
+    let kind = config.word(&rope("rope_type")).or_else(|| config.word(&rope("type")));
+    let tokens = match kind.as_deref() {
+        _ if config.family().starts_with("gemma3") => trained,
+        Some("yarn") => return Ok(Length { tokens: trained, with_yarn: scaled(original.unwrap_or(trained)) }),
+        Some("longrope" | "su") => config.count("original_max_position_embeddings")?.unwrap_or(trained),
+        None | Some("llama3" | "deepseek_yarn" | "deepseek_llama_scaling") => trained,
+        Some(_) => scaled(trained),
+    };
+    Ok(Length { tokens, with_yarn: tokens })
+}

@@ -1,0 +1,117 @@
+//! The two JSON documents of the safetensors format: a file's header, and the index of several files.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io::Read;
+use std::marker::PhantomData;
+
+use anyhow::{Context, Result, ensure};
+use serde::de::{self, DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::size::{MIB, Size};
+
+/// For a header or an index. A quantised model of a trillion weights has an index of some 30 MiB.
+pub const MAX_DOCUMENT: u64 = 40 * MIB;
+/// The parser copies a string, and so does an error that quotes it.
+const MAX_STRING: u64 = MIB;
+pub const MAX_SHARDS: usize = 4096;
+const MAX_FILE_NAME: usize = 255;
+
+#[derive(Deserialize)]
+pub struct Tensor {
+    pub dtype: String,
+    pub shape: Vec<IgnoredAny>,
+    /// From the end of the header.
+    pub data_offsets: [u64; 2],
+}
+
+#[derive(Deserialize)]
+pub struct Index {
+    #[serde(rename = "weight_map", deserialize_with = "shard_names")]
+    pub shards: BTreeSet<String>,
+    #[serde(default)]
+    pub metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Metadata {
+    pub total_size: Option<f64>,
+}
+
+impl Index {
+    pub fn parse(text: &str) -> Result<Self> {
+        check_strings(text.as_bytes())?;
+        serde_json::from_str(text).context("not an index of shards")
+    }
+}
+
+/// Hands over each tensor with its name, and returns where the header ends. Nothing after that is read.
+pub fn read_header(mut file: impl Read, each: impl FnMut(&str, Tensor) -> Result<()>) -> Result<u64> {
+    let mut start = [0; 8];
+    file.read_exact(&mut start).context("cannot read the header")?;
+    ensure!(&start != b"version ", "a Git LFS pointer, not the weights; run `git lfs pull`");
+    let length = u64::from_le_bytes(start);
+    ensure!(
+        length <= MAX_DOCUMENT,
+        "not a safetensors file, or its header is above the limit of {}",
+        Size(MAX_DOCUMENT)
+    );
+    let mut header = Vec::new();
+    file.take(length).read_to_end(&mut header)?;
+    ensure!(header.len() as u64 == length, "the file ends inside its header");
+    check_strings(&header)?;
+    let mut parser = serde_json::Deserializer::from_slice(&header);
+    parser.deserialize_map(Entries(each, PhantomData)).context("not a safetensors header")?;
+    Ok(start.len() as u64 + length)
+}
+
+fn check_strings(json: &[u8]) -> Result<()> {
+    // Most documents are shorter than the longest string.
+    if json.len() as u64 <= MAX_STRING {
+        return Ok(());
+    }
+    let mut escaped = false;
+    let is_quote = |&byte: &u8| {
+        let is_quote = byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        is_quote
+    };
+    let fits = json.split(is_quote).all(|piece| piece.len() as u64 <= MAX_STRING);
+    ensure!(fits, "a string or a list is longer than the limit of {}", Size(MAX_STRING));
+    Ok(())
+}
+
+fn shard_names<'de, D: Deserializer<'de>>(weight_map: D) -> Result<BTreeSet<String>, D::Error> {
+    let mut names = BTreeSet::new();
+    let note = |_: &str, name: String| {
+        ensure!(name.len() <= MAX_FILE_NAME && !name.contains('/'), "a shard is not a file in this folder");
+        names.insert(name);
+        ensure!(names.len() <= MAX_SHARDS, "more than the limit of {MAX_SHARDS} shards");
+        Ok(())
+    };
+    weight_map.deserialize_map(Entries(note, PhantomData))?;
+    if names.is_empty() { Err(de::Error::custom("no shard is listed")) } else { Ok(names) }
+}
+
+/// Hands over a JSON object's entries one at a time: a mixture of experts has 100,000, and none needs keeping.
+struct Entries<F, V>(F, PhantomData<V>);
+
+impl<'de, V: DeserializeOwned, F: FnMut(&str, V) -> Result<()>> Visitor<'de> for Entries<F, V> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object with an entry for each tensor")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            if name == "__metadata__" {
+                map.next_value::<IgnoredAny>()?;
+            } else {
+                self.0(&name, map.next_value()?).map_err(de::Error::custom)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! A checkpoint's tensors, summed by where in the model they belong.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::MAX_LAYERS;
+use super::safetensors::{self, Index, MAX_DOCUMENT, MAX_SHARDS, Tensor};
+use crate::model::source::Source;
+use crate::size::{LARGEST, MIB, Size};
+
+/// Names the shards of a checkpoint that has several.
+pub const INDEX: &str = "model.safetensors.index.json";
+
+const MAX_ALL_HEADERS: u64 = 96 * MIB;
+/// Each header costs a request or two. Past this many, the size that the index states will do.
+const MAX_REMOTE_SHARDS: usize = 4;
+
+/// Parts of a tensor's name that mark a vision or audio tower.
+const ENCODERS: [&str; 5] = ["vision", "visual", "audio", "multi_modal", "vit"];
+const EMBEDDINGS: [&str; 6] = ["embed_tokens", "tok_embeddings", "wte", "word_embeddings", "embed_in", "embeddings"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Weights {
+    pub embedding: Tensors,
+    pub blocks: Vec<Block>,
+    /// Empty where it is tied to the embedding.
+    pub head: Tensors,
+    pub encoders: Tensors,
+    /// Layers that predict further tokens, loaded only for speculation.
+    pub drafter: Tensors,
+    pub other: Tensors,
+    /// The size of files whose tensors were not listed.
+    pub unsorted: u64,
+    /// The first file that is shorter than its header says.
+    pub incomplete: Option<String>,
+}
+
+/// One layer's tensors, by how GPUs can share them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub matrices: Tensors,
+    /// These split no finer than one key-value head.
+    pub keys_and_values: Tensors,
+    pub experts: Tensors,
+    /// Norms, routers and latent projections, which do not split.
+    pub whole: Tensors,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tensors {
+    /// Elements that are cast to the engine's floating-point type as they load.
+    pub floats: u64,
+    /// Bytes that load as they are: quantised weights and their scales.
+    pub packed: u64,
+}
+
+impl Weights {
+    /// Reads the files beside `config`. `list` names them, and is called only if the usual names are absent.
+    pub fn read(config: &Source, list: impl FnOnce() -> Result<Vec<String>>) -> Result<Self> {
+        let (index, single) = (config.sibling(INDEX), config.sibling("model.safetensors"));
+        // A model that is all in the cache must not wait for the network to say that it has no index.
+        let cached_whole = single.path().is_some() && index.path().is_none();
+        if !cached_whole && index.exists()? {
+            let Index { shards, metadata } =
+                Index::parse(&index.read_text(MAX_DOCUMENT)?).with_context(|| index.to_string())?;
+            let shards: Vec<_> = shards.iter().map(|name| index.sibling(name)).collect();
+            let remote = shards.iter().filter(|shard| shard.path().is_none()).count();
+            return match metadata.total_size.filter(|_| remote > MAX_REMOTE_SHARDS) {
+                Some(size) => Ok(Self { unsorted: (size as u64).min(LARGEST), ..Self::default() }),
+                None => Self::of_shards(&shards),
+            };
+        }
+        if single.exists()? {
+            return Self::of_shards(&[single]);
+        }
+        let names = list()?;
+        ensure!(names.len() <= MAX_SHARDS, "{config}: more than the limit of {MAX_SHARDS} files beside it");
+        let kinds = [("consolidated", ".safetensors"), ("", ".safetensors"), ("pytorch_model", ".bin"), ("", ".pt")];
+        for (start, end) in kinds {
+            let chosen =
+                names.iter().filter(|name| name.starts_with(start) && name.ends_with(end) && !name.contains('/'));
+            match &chosen.map(|name| config.sibling(name)).collect::<Vec<_>>()[..] {
+                [] => {}
+                shards if end == ".safetensors" => return Self::of_shards(shards),
+                pickles => return Self::of_sizes(pickles),
+            }
+        }
+        bail!("{config}: no .safetensors, .bin or .pt weights beside it")
+    }
+
+    /// In 16 bits, unless they are quantised.
+    pub fn bytes(&self) -> u64 {
+        let blocks =
+            self.blocks.iter().flat_map(|block| [block.matrices, block.keys_and_values, block.experts, block.whole]);
+        let all = blocks.chain([self.embedding, self.head, self.encoders, self.drafter, self.other]);
+        all.map(|tensors| 2 * tensors.floats + tensors.packed).fold(self.unsorted, add)
+    }
+
+    fn of_shards(shards: &[Source]) -> Result<Self> {
+        let (mut weights, mut read) = (Self::default(), 0);
+        for shard in shards {
+            let file = shard.open()?;
+            let (header, end) = weights.add_shard(file.reader).with_context(|| shard.to_string())?;
+            if file.length < end {
+                weights.incomplete.get_or_insert_with(|| shard.to_string());
+            }
+            read += header;
+            ensure!(read <= MAX_ALL_HEADERS, "{shard}: the headers pass the limit of {}", Size(MAX_ALL_HEADERS));
+        }
+        Ok(weights)
+    }
+
+    fn of_sizes(files: &[Source]) -> Result<Self> {
+        let unsorted = files.iter().try_fold(0, |sum, file| anyhow::Ok(add(sum, file.open()?.length)))?;
+        Ok(Self { unsorted, ..Self::default() })
+    }
+
+    /// Adds the tensors of a safetensors file. Returns where its header ends, and where the file should.
+    pub fn add_shard(&mut self, file: impl Read) -> Result<(u64, u64)> {
+        let mut data = 0;
+        let header = safetensors::read_header(file, |name, tensor| {
+            data = tensor.data_offsets[1].max(data);
+            self.add(name, &tensor)
+        })?;
+        Ok((header, add(header, data)))
+    }
+
+    fn add(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        let [start, end] = tensor.data_offsets;
+        let bytes = end.checked_sub(start).context("a tensor ends before it starts")?;
+        let sum = self.place(name, tensor.shape.len())?;
+        match tensor.dtype.as_str() {
+            _ if name.contains("scale") => sum.packed = add(sum.packed, bytes),
+            "F16" | "BF16" => sum.floats = add(sum.floats, bytes / 2),
+            "F32" => sum.floats = add(sum.floats, bytes / 4),
+            "F64" => sum.floats = add(sum.floats, bytes / 8),
+            _ => sum.packed = add(sum.packed, bytes),
+        }
+        Ok(())
+    }
+
+    fn place(&mut self, name: &str, dimensions: usize) -> Result<&mut Tensors> {
+        let number = name.split('.').find(|part| part.starts_with(|c: char| c.is_ascii_digit()));
+        let (path, inner) = number.and_then(|number| name.split_once(&format!(".{number}."))).unwrap_or((name, ""));
+        let has = |text: &str, parts: &[&str]| text.split('.').any(|part| parts.contains(&part));
+        if path.split('.').any(|part| ENCODERS.iter().any(|encoder| part.starts_with(encoder))) {
+            return Ok(&mut self.encoders);
+        }
+        if has(path, &["mtp", "mtp_layers"]) {
+            return Ok(&mut self.drafter);
+        }
+        let in_stack = path.rsplit('.').next().is_some_and(|stack| ["layers", "layer", "h", "blocks"].contains(&stack));
+        let Some(index) = number.filter(|_| in_stack).and_then(|number| number.parse::<usize>().ok()) else {
+            return Ok(match () {
+                () if has(path, &["lm_head", "embed_out", "output", "output_layer"]) => &mut self.head,
+                () if has(path, &EMBEDDINGS) => &mut self.embedding,
+                () => &mut self.other,
+            });
+        };
+        ensure!(index < MAX_LAYERS, "more than the limit of {MAX_LAYERS} layers");
+        self.blocks.resize(self.blocks.len().max(index + 1), Block::default());
+        let block = &mut self.blocks[index];
+        Ok(match () {
+            () if has(inner, &["experts"]) => &mut block.experts,
+            () if dimensions < 2 || has(inner, &["gate", "router", "q_a_proj", "kv_a_proj_with_mqa"]) => {
+                &mut block.whole
+            }
+            () if has(inner, &["k_proj", "v_proj", "wk", "wv"]) => &mut block.keys_and_values,
+            () => &mut block.matrices,
+        })
+    }
+}
+
+fn add(sum: u64, more: u64) -> u64 {
+    sum.saturating_add(more).min(LARGEST)
+}

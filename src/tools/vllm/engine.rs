@@ -1,0 +1,96 @@
+//! The flags that the ladder leaves alone, in the estimate's terms.
+
+use anyhow::{Result, bail, ensure};
+
+use super::flags::Flags;
+use super::model::Model;
+use super::placement::Placement;
+use super::release::Release;
+use crate::env::Env;
+use crate::estimate::paged::{Engine, Parallel, Sizing};
+use crate::model::checkpoint::Weights;
+use crate::size::{GIB, LARGEST};
+
+pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Release, env: &Env) -> Result<Engine> {
+    ensure!(
+        flags.count("--offload-group-size", 0..=u64::MAX)?.unwrap_or(0) == 0,
+        "`--offload-group-size` is not understood"
+    );
+    ensure!(flags.choice("--load-format").as_deref() != Some("ipc_cache"), "another process holds the weights");
+    let (architecture, parallel) = (&model.architecture, placement.parallel);
+    let has_attention = architecture.layers.iter().any(|layer| layer.attention.is_some());
+    let is_on = |name| flags.switch(name) == Some(true);
+    let is_off = |name| flags.switch(name) == Some(false);
+    let adapters =
+        flags.count("--max-loras", 1..=4096)?.unwrap_or(1) * flags.count("--max-lora-rank", 1..=4096)?.unwrap_or(16);
+    let steps_in_flight = match release >= Release::STEPS_IN_FLIGHT {
+        true => parallel.pipeline + u64::from(!is_off("--async-scheduling")),
+        false => 1,
+    };
+    Ok(Engine {
+        parallel,
+        partition: partition(env, parallel, architecture.layers.len())?,
+        float_bytes: float_bytes(flags, "--dtype").unwrap_or(2),
+        matrix_bits: if architecture.quantised { None } else { matrix_bits(flags)? },
+        state_bytes: float_bytes(flags, "--mamba-ssm-cache-dtype"),
+        offloaded: (flags.real("--cpu-offload-gb", (LARGEST / GIB) as f64)?.unwrap_or(0.0) * GIB as f64) as u64,
+        encoders: !is_on("--language-model-only"),
+        speculates: ["--speculative-config", "--spec-method", "--spec-model"]
+            .iter()
+            .any(|name| flags.word(name).is_some()),
+        draft_bytes: model.draft.as_ref().map_or(0, Weights::bytes),
+        adapter_ranks: if is_on("--enable-lora") { adapters } else { 0 },
+        block_tokens: flags.count("--block-size", 1..=1 << 16)?.unwrap_or(16),
+        windows: !is_on("--disable-sliding-window"),
+        mixed_pool: !is_on("--disable-hybrid-kv-cache-manager"),
+        prefix_caching: flags.switch("--enable-prefix-caching").unwrap_or(has_attention),
+        saves_linear_state: placement.gpus.iter().any(|gpu| gpu.capability >= Some(90)),
+        whole_prompts: architecture.encoder_only || is_off("--enable-chunked-prefill"),
+        steps_in_flight,
+        sizing: sizing(flags, release)?,
+        fits_own_length: flags.is_auto("--max-model-len"),
+        graphs_in_share: release >= Release::GRAPHS_IN_SHARE,
+        block_per_sequence: release >= Release::BLOCK_PER_SEQUENCE,
+    })
+}
+
+/// `None` for `auto`, under which even a 32-bit checkpoint loads in 16 bits.
+fn float_bytes(flags: &Flags, name: &str) -> Option<u64> {
+    match flags.choice(name)?.as_str() {
+        "auto" => None,
+        "float" | "float32" => Some(4),
+        _ => Some(2),
+    }
+}
+
+fn matrix_bits(flags: &Flags) -> Result<Option<u64>> {
+    ensure!(flags.word("--quantization-config").is_none(), "`--quantization-config` is not understood");
+    Ok(match flags.choice("--quantization").as_deref() {
+        Some(name) if name.contains("fp8") || name.contains("int8") => Some(8),
+        // Four bits, and a scale for each small block.
+        Some("bitsandbytes") => Some(5),
+        // These only name what the files already are; old ones describe it outside config.json.
+        Some(name) if ["awq", "gptq", "modelopt"].iter().any(|method| name.contains(method)) => None,
+        Some(name) => bail!("`--quantization {name}` is not understood for a checkpoint that is not quantised"),
+        None => None,
+    })
+}
+
+fn sizing(flags: &Flags, release: Release) -> Result<Sizing> {
+    let bytes = flags.count("--kv-cache-memory-bytes", 0..=LARGEST)?.filter(|&bytes| bytes > 0).map(Sizing::Bytes);
+    let blocks = flags.count("--num-gpu-blocks-override", 1..=LARGEST)?.map(Sizing::Blocks);
+    let extensible =
+        release >= Release::EXTENSIBLE_CACHE && flags.switch("--enable-extensible-kv-cache") != Some(false);
+    Ok(blocks.or(bytes).unwrap_or(if extensible { Sizing::Free } else { Sizing::Share }))
+}
+
+fn partition(env: &Env, parallel: Parallel, layers: usize) -> Result<Option<Vec<usize>>> {
+    let stages = parallel.pipeline as usize;
+    ensure!(stages <= layers, "{layers} layers cannot fill {stages} pipeline stages");
+    let Some(text) = env.text("VLLM_PP_LAYER_PARTITION") else { return Ok(None) };
+    let sizes: Vec<_> =
+        text.split(',').map(|size| size.trim().parse().map_or(0, |size: u16| usize::from(size))).collect();
+    let valid = sizes.len() == stages && sizes.iter().sum::<usize>() == layers;
+    ensure!(valid, "VLLM_PP_LAYER_PARTITION does not divide {layers} layers among {stages} stages");
+    Ok(Some(sizes))
+}

@@ -1,0 +1,277 @@
+//! The server's flags, from its command line and its `--config` file. The last use wins, and the file comes first.
+
+use std::ffi::OsStr;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{Program, yaml};
+use crate::command::CommandLine;
+use crate::tools::argparse::{self, Arity, Given, Grammar, Parsed, Table};
+
+const DEFAULT_MODEL: &str = "Qwen/Qwen3-0.6B";
+/// Dots in the name of a flag such as `--hf-overrides.a.b`.
+const MAX_KEY_DEPTH: usize = 32;
+
+const READ: Table = &[
+    (
+        Arity::Zero,
+        "--async-scheduling|--no-async-scheduling --enforce-eager|--no-enforce-eager --grpc --headless
+         --language-model-only|--no-language-model-only
+         --disable-hybrid-kv-cache-manager|--no-disable-hybrid-kv-cache-manager|--enable-hybrid-kv-cache-manager
+         --disable-sliding-window|--no-disable-sliding-window|--enable-sliding-window
+         --enable-chunked-prefill|--no-enable-chunked-prefill|--disable-chunked-prefill
+         --enable-extensible-kv-cache|--no-enable-extensible-kv-cache|--disable-extensible-kv-cache
+         --enable-lora|--no-enable-lora|--disable-lora
+         --enable-prefix-caching|--no-enable-prefix-caching|--disable-prefix-caching",
+    ),
+    (
+        Arity::One,
+        "--block-size --compilation-config|-cc --config --cpu-offload-gb --data-parallel-backend|-dpb
+         --data-parallel-rank|-dpn --data-parallel-size|-dp --data-parallel-size-local|-dpl
+         --decode-context-parallel-size|-dcp --device-ids --distributed-executor-backend --download-dir --dtype
+         --gpu-memory-utilization|--device-memory-utilization --hf-config-path --hf-overrides --host --kv-cache-dtype
+         --kv-cache-memory-bytes --load-format --mamba-ssm-cache-dtype --max-lora-rank --max-loras --max-model-len
+         --max-num-batched-tokens --max-num-seqs --model --nnodes|-n --node-rank|-r --num-gpu-blocks-override
+         --offload-group-size --optimization-level|-O --performance-mode --pipeline-parallel-size|-pp --port
+         --prefill-context-parallel-size|-pcp --quantization|-q --quantization-config --revision --spec-method
+         --spec-model --speculative-config|-sc --ssl-certfile --tensor-parallel-size|-tp --uds",
+    ),
+    (Arity::Optional, "--hf-token"),
+    (Arity::Several, "--cpu-offload-params --kv-cache-dtype-skip-layers"),
+];
+
+/// Enough about the other flags to tell their values from the model's name. Any that is not here takes one value,
+/// unless it starts with one of `SWITCH_PREFIXES`.
+const SKIPPED: Table = &[
+    (
+        Arity::Zero,
+        "--aggregate-engine-logging --allow-credentials --allow-deprecated-quantization --cohere-is-reasoning-model
+         --cudagraph-metrics --data-parallel-external-lb|-dpe --data-parallel-hybrid-lb|-dph
+         --data-parallel-multi-port-external-lb|-dpm --dcp-q-replicate --enable-expert-parallel|-ep
+         --exclude-tools-when-tool-choice-none --fail-on-environ-validation --fully-sharded-loras
+         --interleave-mm-strings --jit-monitor-verbose --kv-cache-metrics --kv-sharing-fast-prefill --log-error-stack
+         --long-prefill-token-threshold-adaptive --mm-device-do-normalize --mm-encoder-only --monokernel --numa-bind
+         --ray-workers-use-nsight --return-sampling-mask --return-tokens-as-token-ids --scheduler-reserve-full-isl
+         --skip-mm-profiling --skip-tokenizer-init --sleep-mode-offload-cudagraph --specialize-active-lora
+         --swa-bounded-replay --tokens-only --trust-remote-code --trust-request-chat-template
+         --trust-request-mm-kwargs --use-fp64-gumbel --use-replayssm --use-tqdm-on-load",
+    ),
+    (Arity::One, "--diffusion-config|-dc --disable-access-log-for-endpoints --long-prefill-token-threshold"),
+    (
+        Arity::Several,
+        "--allowed-media-domains --api-key --collect-detailed-traces --cudagraph-capture-sizes
+         --ignore-patterns --logits-processors --lora-modules --lora-target-modules --numa-bind-cpus --numa-bind-nodes
+         --offload-params --served-model-name --sleep-preserve-parameter-names",
+    ),
+];
+
+const SWITCH_PREFIXES: [&str; 3] = ["--enable-", "--disable-", "--no-"];
+
+pub struct Flags {
+    pub typed: Parsed,
+    file: Parsed,
+    program: Program,
+}
+
+impl Flags {
+    pub fn read(command: &CommandLine, program: Program, skip: usize) -> Result<Self> {
+        let grammar = grammar();
+        let typed = grammar.parse(command, skip)?;
+        let parse_file = |path: &Path| {
+            let words = yaml::read(path, program == Program::ApiServer)?;
+            let entries = CommandLine { args: words.into_iter().map(Into::into).collect(), ..CommandLine::default() };
+            grammar.parse(&entries, 0).with_context(|| path.display().to_string())
+        };
+        let file = match typed.last("--config").filter(|given| is_opened(given)) {
+            Some(given) => parse_file(Path::new(&given.values[0]))?,
+            None => grammar.parse(&CommandLine::default(), 0)?,
+        };
+        Ok(Self { typed, file, program })
+    }
+
+    /// A `--config` that vLLM accepts and then never opens.
+    pub fn ignores_config(&self) -> bool {
+        self.typed.last("--config").is_some_and(|given| !is_opened(given))
+    }
+
+    /// The older entry point accepts a model that is not behind `--model`, and then does not load it.
+    pub fn ignores_positional(&self) -> bool {
+        self.program == Program::ApiServer && self.positional().is_some()
+    }
+
+    pub fn model(&self) -> &OsStr {
+        let positional = self.positional().filter(|_| self.program == Program::Cli);
+        positional.or(self.word("--model")).unwrap_or(DEFAULT_MODEL.as_ref())
+    }
+
+    fn positional(&self) -> Option<&OsStr> {
+        let after_unknown = |given| after_own_value(given).first().map(OsStr::new);
+        self.typed.positionals().chain(self.typed.unknown.iter().filter_map(after_unknown)).next()
+    }
+
+    fn last(&self, name: &str) -> Option<&Given> {
+        self.typed.last(name).or_else(|| self.file.last(name))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.last(name).is_some()
+    }
+
+    /// `None` is Python's way to leave a flag unset, and what a YAML null becomes.
+    pub fn word(&self, name: &str) -> Option<&OsStr> {
+        let word = self.last(name)?.values.first()?;
+        (word != "None" && !word.is_empty()).then_some(word)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.word(name)?.to_str()
+    }
+
+    /// One of a flag's choices, in lower case.
+    pub fn choice(&self, name: &str) -> Option<String> {
+        Some(self.text(name)?.trim().to_ascii_lowercase())
+    }
+
+    pub fn is_auto(&self, name: &str) -> bool {
+        matches!(self.choice(name).as_deref(), Some("auto" | "-1"))
+    }
+
+    /// Whether the switch was last given in the sense of `name`, and not as one of its opposites.
+    pub fn switch(&self, name: &str) -> Option<bool> {
+        Some(name.starts_with(&self.last(name)?.spelling.replace('_', "-")))
+    }
+
+    pub fn count(&self, name: &str, range: RangeInclusive<u64>) -> Result<Option<u64>> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        let count = human_number(text).filter(|count| range.contains(count));
+        count
+            .map(Some)
+            .with_context(|| format!("`{name} {text}` is not a number from {} to {}", range.start(), range.end()))
+    }
+
+    pub fn real(&self, name: &str, most: f64) -> Result<Option<f64>> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        let number = text.trim().parse().ok().filter(|number| (0.0..=most).contains(number));
+        number.map(Some).with_context(|| format!("`{name} {text}` is not a number from 0 to {most}"))
+    }
+
+    /// Dotted keys add up, and then replace the whole value wherever it stands. Null if the flag is absent.
+    pub fn json(&self, name: &str) -> Result<Value> {
+        let mut merged = Value::Null;
+        for given in self.file.all(name).chain(self.typed.all(name)) {
+            let (Some(path), Some(text)) = (&given.key, given.text()) else { continue };
+            ensure!(
+                path.split('.').count() <= MAX_KEY_DEPTH,
+                "`{name}` nests deeper than the limit of {MAX_KEY_DEPTH}"
+            );
+            let slot = path.split('.').fold(&mut merged, |parent, key| {
+                if !parent.is_object() {
+                    *parent = Value::Null;
+                }
+                &mut parent[key]
+            });
+            *slot = serde_json::from_str(text).unwrap_or_else(|_| human_number(text).map_or(text.into(), Value::from));
+        }
+        match self.text(name).filter(|_| merged.is_null()) {
+            Some(whole) => serde_json::from_str(whole).with_context(|| format!("`{name}` is not valid JSON")),
+            None => Ok(merged),
+        }
+    }
+}
+
+fn grammar() -> Grammar {
+    Grammar::new(READ).with(SKIPPED).loose()
+}
+
+fn is_opened(config: &Given) -> bool {
+    config.spelling == "--config" && !config.joined
+}
+
+/// The words that follow an unknown flag and are not its value.
+fn after_own_value(given: &Given) -> &[std::ffi::OsString] {
+    let is_switch = SWITCH_PREFIXES.iter().any(|prefix| given.spelling.replace('_', "-").starts_with(prefix));
+    given.values.get(usize::from(given.joined || !is_switch)..).unwrap_or_default()
+}
+
+/// `32k` is 32000, and `32K` is 32768.
+fn human_number(text: &str) -> Option<u64> {
+    let text = text.trim();
+    let power = |letters: &str| Some(letters.find(text.chars().next_back()?)? as u32 + 1);
+    let digits = || &text[..text.len() - 1];
+    match (power("kmgt"), power("KMGT")) {
+        (Some(power), _) => Some((digits().parse::<f64>().ok()? * 1000_u64.pow(power) as f64) as u64),
+        (_, Some(power)) => digits().parse::<u64>().ok()?.checked_mul(1024_u64.pow(power)),
+        _ => argparse::integer(text).ok()?.try_into().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn fixture(name: &str) -> String {
+        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/vllm").join(name)).unwrap()
+    }
+
+    fn flags(words: impl IntoIterator<Item = String>) -> Result<Flags> {
+        Flags::read(&CommandLine::new(["vllm".into()].into_iter().chain(words)), Program::Cli, 0)
+    }
+
+    #[test]
+    fn every_real_option_takes_its_own_values_and_leaves_the_model() {
+        let options: BTreeMap<String, Vec<String>> = serde_json::from_str(&fixture("options.json")).unwrap();
+        for (arity, names) in &options {
+            let (values, model) = match arity.as_str() {
+                "0" => ("", "model"),
+                "+" => ("1 2", DEFAULT_MODEL),
+                _ => ("1", "model"),
+            };
+            for name in names.iter().filter(|name| !["--config", "--help", "-h"].contains(&name.as_str())) {
+                let read = flags(format!("{name} {values} model").split_whitespace().map(String::from)).unwrap();
+                assert_eq!(read.model(), model, "{name}");
+                assert!(read.typed.flags.iter().all(|given| given.flag.is(name)), "{name} is taken for another");
+            }
+        }
+    }
+
+    /// In the form of the fixture: without what is unset or at its default.
+    fn settings(flags: &Flags) -> Result<Value> {
+        let count = |name| flags.count(name, 0..=u64::MAX);
+        let auto = flags.is_auto("--max-model-len");
+        let mut settings = json!({
+            "model": flags.model().to_str(),
+            "max_model_len": if auto { json!(-1) } else { json!(count("--max-model-len")?) },
+            "gpu_memory_utilization": flags.real("--gpu-memory-utilization", 1.0)?,
+            "kv_cache_dtype": flags.choice("--kv-cache-dtype"),
+            "max_num_seqs": count("--max-num-seqs")?,
+            "max_num_batched_tokens": count("--max-num-batched-tokens")?,
+            "enforce_eager": flags.switch("--enforce-eager").filter(|&on| on),
+            "cpu_offload_gb": flags.real("--cpu-offload-gb", 1e6)?,
+            "tensor_parallel_size": count("-tp")?,
+            "enable_prefix_caching": flags.switch("--enable-prefix-caching"),
+            "hf_overrides": flags.json("--hf-overrides")?,
+        });
+        settings.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        Ok(settings)
+    }
+
+    #[test]
+    fn a_command_means_what_it_means_to_the_real_parser() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("serve.yaml");
+        for line in fixture("parser.jsonl").lines() {
+            let case: Value = serde_json::from_str(line).unwrap();
+            std::fs::write(&file, case["yaml"].as_str().unwrap_or_default()).unwrap();
+            let words = shlex::split(case["args"].as_str().unwrap()).unwrap();
+            let read = flags(words.iter().map(|word| word.replace("serve.yaml", file.to_str().unwrap())));
+            assert_eq!(read.and_then(|flags| settings(&flags)).unwrap_or_default(), case["answer"], "{line}");
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! A server command as a request: its settings with vLLM's defaults filled in, and what may be changed.
+
+use anyhow::Result;
+
+use super::engine;
+use super::flags::Flags;
+use super::model::Model;
+use super::placement::Placement;
+use super::release::Release;
+use super::write::Writer;
+use crate::estimate::paged::{Engine, Paged, Sizing};
+use crate::estimate::runtime;
+use crate::machine::{Gpu, Vendor};
+use crate::model::checkpoint::{Architecture, Reach};
+use crate::note::Note;
+use crate::request::{
+    BatchLever, CacheType, CacheTypes, ContextLever, Levers, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Request,
+    Settings,
+};
+use crate::size::GIB;
+use crate::tools::{Host, Job};
+
+/// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
+const CONTEXT_STEP: u64 = 4096;
+const LEAST_BATCH: u32 = 512;
+
+/// Everything that the settings, the levers and the notes depend on.
+struct Launch<'a> {
+    flags: &'a Flags,
+    model: &'a Architecture,
+    engine: &'a Engine,
+    placement: &'a Placement,
+    release: Release,
+    /// The cards come from `--vram`, so their real size is unknown.
+    assumed: bool,
+}
+
+pub fn job(flags: Flags, host: &Host) -> Result<Option<Job>> {
+    let Some(placement) = Placement::read(&flags, host)? else { return Ok(None) };
+    let installed = Release::installed(host.executable, host.env);
+    let release = installed.unwrap_or(Release::CAUTIOUS);
+    let model = Model::read(&flags, host)?;
+    let engine = engine::read(&flags, &model, &placement, release, host.env)?;
+    let machine = host.machine()?;
+    let architecture = &model.architecture;
+    let workload =
+        Paged::new(architecture.clone(), &model.weights, engine.clone(), &placement.gpus, placement.first_rank);
+
+    let assumed = machine.assumed;
+    let launch =
+        Launch { flags: &flags, model: architecture, engine: &engine, placement: &placement, release, assumed };
+    let asked = launch.settings(host.options.policy.min_context)?;
+    let levers = launch.levers(&asked, &workload);
+    let (rough, mut notes) = (launch.roughness(), launch.notes(&asked));
+    notes.extend(model.weights.incomplete.map(Note::Incomplete));
+    if installed.is_none() {
+        notes.push(Note::Info(format!("no vllm-*.dist-info folder lies beside the program, so {release} is assumed")));
+    }
+    let auto_length = rough.is_some() && release >= Release::AUTO_LENGTH && !engine.whole_prompts;
+    let (layers, gpus) = (asked.gpu_layers, placement.gpus);
+    Ok(Some(Job {
+        request: Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(workload), layers, rough },
+        model: flags.model().to_string_lossy().into_owned(),
+        file: None,
+        notes,
+        ready_url: ready_url(&flags),
+        advisory: false,
+        writer: Box::new(Writer { typed: flags.typed, auto_length }),
+    }))
+}
+
+impl Launch<'_> {
+    fn settings(&self, min_context: u64) -> Result<Settings> {
+        let (default_batch, default_slots) = self.default_batch_and_slots();
+        let count = |name, most: u32| anyhow::Ok(self.flags.count(name, 1..=most.into())?.map(|count| count as u32));
+        let batch = count("--max-num-batched-tokens", MAX_BATCH)?.unwrap_or(default_batch);
+        let context = match self.engine.fits_own_length {
+            // Any length would start, but one below the floor is of no use.
+            true => self.default_length().min(min_context.max(1)),
+            false => self.flags.count("--max-model-len", 1..=MAX_CONTEXT)?.unwrap_or(self.default_length()),
+        };
+        Ok(Settings {
+            context,
+            slots: count("--max-num-seqs", MAX_SLOTS)?.unwrap_or(default_slots.min(batch)),
+            cache: CacheTypes::both(self.cache_type()),
+            batch,
+            gpu_layers: self.model.layers.len() as u32 + 1,
+            graphs: self.captures_graphs()?,
+            offloaded_gib: (self.engine.offloaded / GIB) as u32,
+            share: self.share()?,
+            ..Settings::default()
+        })
+    }
+
+    fn default_length(&self) -> u64 {
+        let length = self.model.length;
+        let tokens = if self.release >= Release::YARN_UNSCALED { length.tokens } else { length.with_yarn };
+        let reaches = self.model.layers.iter().filter_map(|layer| Some(layer.attention?.reach));
+        // Without its window, a model may not look further than the window went.
+        let windows = reaches.filter_map(|reach| match reach {
+            Reach::Window(window) if !self.engine.windows => Some(window),
+            _ => None,
+        });
+        windows.fold(tokens.min(MAX_CONTEXT), u64::min)
+    }
+
+    /// The first GPU decides. Two large cards are left with the small defaults, since they are slower with more.
+    fn default_batch_and_slots(&self) -> (u32, u32) {
+        let (batch, slots) = match self.placement.gpus.first() {
+            Some(gpu) if gpu.total >= 160 * GIB && self.release >= Release::LARGEST_BATCH => (16384, 1024),
+            Some(gpu) if gpu.total >= 70 * GIB && !gpu.name.contains("A100") && gpu.capability != Some(121) => {
+                (8192, 1024)
+            }
+            _ => (2048, 256),
+        };
+        let factor = if self.flags.choice("--performance-mode").as_deref() == Some("throughput") { 2 } else { 1 };
+        (factor * batch, factor * slots)
+    }
+
+    /// The packed types take 8 bits or fewer, and count as 8.
+    fn cache_type(&self) -> CacheType {
+        match self.flags.choice("--kv-cache-dtype").as_deref() {
+            None | Some("auto") if self.model.quantised_cache => CacheType::FP8,
+            None | Some("auto") if self.engine.float_bytes == 4 => CacheType::F32,
+            None | Some("auto") => CacheType { name: "16-bit", ..CacheType::F16 },
+            Some("float16") => CacheType::F16,
+            Some("bfloat16") => CacheType::BF16,
+            Some(_) => CacheType::FP8,
+        }
+    }
+
+    fn captures_graphs(&self) -> Result<bool> {
+        let unoptimised = self.release >= Release::OPTIMISATION_LEVELS && self.flags.text("-O") == Some("0");
+        let mode = &self.flags.json("--compilation-config")?["cudagraph_mode"];
+        let mode_is_none = *mode == 0 || mode.as_str().is_some_and(|mode| mode.eq_ignore_ascii_case("none"));
+        Ok(!(unoptimised || mode_is_none || self.flags.switch("--enforce-eager") == Some(true)))
+    }
+
+    fn share(&self) -> Result<Option<f64>> {
+        let typed = self.flags.real("--gpu-memory-utilization", 1.0)?.map(|share| share * 100.0);
+        let percent = typed.unwrap_or(if self.release >= Release::GRAPHS_IN_SHARE { 92.0 } else { 90.0 });
+        let is_free = |gpu: &Gpu| {
+            gpu.total.saturating_sub(gpu.reserved) as f64 * percent / 100.0
+                <= gpu.free.saturating_sub(runtime::allowance(gpu)) as f64
+        };
+        Ok(match self.engine.sizing {
+            _ if self.placement.gpus.is_empty() => None,
+            Sizing::Free => typed,
+            // With a pool of fixed size the share caps nothing, and has only to be free.
+            Sizing::Bytes(_) | Sizing::Blocks(_) if self.assumed || self.placement.gpus.iter().all(is_free) => None,
+            _ => Some(percent),
+        })
+    }
+
+    fn levers(&self, asked: &Settings, workload: &Paged) -> Levers {
+        let share = asked.share.is_some() && self.engine.sizing != Sizing::Free && !self.assumed;
+        // Each rank works out its own pool from its share. On everything else they have to agree.
+        if self.placement.distributed {
+            return Levers { share, ..Levers::default() };
+        }
+        let gpus = &self.placement.gpus;
+        let origin = if self.flags.word("--max-model-len").is_some() { Origin::Typed } else { Origin::Default };
+        let context = ContextLever { origin, divided: false, step: CONTEXT_STEP };
+        let least = LEAST_BATCH.max(asked.slots);
+        let batch = BatchLever { default: self.default_batch_and_slots().0.max(least), least };
+        // Of the weights that may be offloaded, a user's own choice is not sized.
+        let can_offload =
+            !gpus.is_empty() && !gpus.iter().any(|gpu| gpu.shares_ram) && !self.flags.has("--cpu-offload-params");
+        Levers {
+            context: Some(context).filter(|_| !self.engine.fits_own_length),
+            // Serving many sequences at once is what vLLM is chosen for, so even its default counts as a wish.
+            slots: Some(Origin::Typed),
+            caches: Vec::from_iter(self.supports_fp8().then_some(CacheType::FP8)),
+            batch: self.batch_can_shrink().then_some(batch),
+            graphs: !gpus.is_empty(),
+            offload_gib: if can_offload { workload.most_offload_gib() } else { 0 },
+            share,
+            ..Levers::default()
+        }
+    }
+
+    /// A step must hold a prompt or an image that is computed whole, a recurrent layer's block, or every draft token.
+    fn batch_can_shrink(&self) -> bool {
+        let recurrent = self.model.layers.iter().any(|layer| layer.state.is_some());
+        !(self.engine.whole_prompts || self.has_encoders() || recurrent || self.engine.speculates)
+    }
+
+    fn has_encoders(&self) -> bool {
+        self.model.multimodal && self.engine.encoders
+    }
+
+    /// Ampere manages it only with a compiler at hand, and latent attention has had it for longest on Hopper.
+    fn supports_fp8(&self) -> bool {
+        let latent = self.model.layers.iter().any(|layer| layer.attention.is_some_and(|attention| attention.latent));
+        let least = if latent || self.release < Release::FP8_ON_ADA { 90..=100 } else { 89..=u32::MAX };
+        let works =
+            |gpu: &Gpu| gpu.vendor == Vendor::Nvidia && gpu.capability.is_some_and(|level| least.contains(&level));
+        let gpus = &self.placement.gpus;
+        self.engine.float_bytes == 2 && !gpus.is_empty() && gpus.iter().all(works)
+    }
+
+    fn roughness(&self) -> Option<String> {
+        let packed =
+            |name: String| !["auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"].contains(&name.as_str());
+        let own_layout =
+            self.flags.choice("--kv-cache-dtype").is_some_and(packed) || self.flags.has("--kv-cache-dtype-skip-layers");
+        let causes = [
+            (self.has_encoders(), "only vLLM can measure what images and audio take"),
+            (self.engine.speculates, "the cache of speculative decoding is not counted"),
+            (own_layout, "the KV cache's type is counted as 8 bits"),
+            (self.placement.ray, "Ray chooses the GPUs, and this machine's first ones are assumed"),
+        ];
+        let unmodelled = self.model.unmodelled.as_ref().map(|key| format!("the config's `{key}` is not understood"));
+        unmodelled.or_else(|| causes.iter().find(|cause| cause.0).map(|cause| cause.1.into()))
+    }
+
+    fn notes(&self, asked: &Settings) -> Vec<Note> {
+        let mut notes = Vec::new();
+        if self.flags.ignores_config() {
+            notes.push(Note::Warning(
+                "vLLM will not read the config file: only `--config FILE`, as two words, works".into(),
+            ));
+        }
+        if self.flags.ignores_positional() {
+            notes.push(Note::Warning("this entry point ignores a model that is not named with `--model`".into()));
+        }
+        if self.engine.fits_own_length {
+            notes.push(Note::Info(format!("vLLM fits the context itself; the check is for {} tokens", asked.context)));
+        }
+        if self.placement.distributed {
+            let advice =
+                "ranks on other machines must agree with these; shorten `--max-model-len` on all of them alike";
+            notes.push(Note::Info(format!("only this machine is checked, and only its share may change: {advice}")));
+        }
+        notes
+    }
+}
+
+fn ready_url(flags: &Flags) -> Option<String> {
+    if ["--headless", "--grpc", "--uds", "--ssl-certfile"].iter().any(|name| flags.has(name)) {
+        return None;
+    }
+    let port = flags.count("--port", 1..=65535).ok()?.unwrap_or(8000);
+    Some(match flags.text("--host") {
+        None | Some("0.0.0.0") => format!("http://127.0.0.1:{port}/health"),
+        Some("::") => format!("http://[::1]:{port}/health"),
+        Some(host) if host.contains(':') => format!("http://[{host}]:{port}/health"),
+        Some(host) => format!("http://{host}:{port}/health"),
+    })
+}

@@ -1,0 +1,118 @@
+//! Finds the checkpoints that a command names: a folder, or else a repository.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::flags::Flags;
+use crate::env::Env;
+use crate::model::checkpoint::{Architecture, Config, INDEX, Weights};
+use crate::model::hub::{Hub, Repo};
+use crate::model::source::Source;
+use crate::tools::{Host, probe};
+
+pub struct Model {
+    pub architecture: Architecture,
+    pub weights: Weights,
+    /// The weights of a separate model that drafts tokens.
+    pub draft: Option<Weights>,
+}
+
+enum Folder<'a> {
+    Local(&'a Path),
+    Repo(Repo),
+}
+
+impl Model {
+    pub fn read(flags: &Flags, host: &Host) -> Result<Self> {
+        let mut hub = host.hub();
+        hub.token = flags.text("--hf-token").map(String::from);
+        let find = |name, revision| Folder::find(name, revision, flags, &hub, host.env);
+        let revision = flags.text("--revision");
+        let folder = find(flags.model(), revision)?;
+        let own_config = folder.config()?;
+        let source = match flags.word("--hf-config-path") {
+            Some(elsewhere) => find(elsewhere, revision)?.config()?,
+            None => own_config.clone(),
+        };
+        let config = Config::read(&source, &flags.json("--hf-overrides")?)?;
+        let speculation = flags.json("--speculative-config")?;
+        let draft = flags.text("--spec-model").or(speculation["model"].as_str());
+        // These names stand for a method, and the model itself for its own drafting layers.
+        let draft = draft.filter(|name| !["ngram", "[ngram]", "suffix"].contains(name) && *name != flags.model());
+        let draft = draft.map(|name| find(name.as_ref(), speculation["revision"].as_str())).transpose()?;
+        Ok(Self {
+            architecture: Architecture::of(&config).with_context(|| source.to_string())?,
+            weights: folder.weights(&own_config, host.env)?,
+            draft: draft.map(|draft| draft.weights(&draft.config()?, host.env)).transpose()?,
+        })
+    }
+}
+
+impl<'a> Folder<'a> {
+    fn find(name: &'a OsStr, revision: Option<&str>, flags: &Flags, hub: &Hub, env: &Env) -> Result<Self> {
+        let (path, shown) = (Path::new(name), name.to_string_lossy());
+        if path.exists() {
+            ensure!(path.is_dir(), "{shown}: only a folder with a config.json is understood, and not a single file");
+            return Ok(Self::Local(path));
+        }
+        if let Some((scheme, _)) = shown.split_once("://") {
+            bail!("a model in {scheme} storage cannot be read");
+        }
+        ensure!(!shown.starts_with(['/', '.', '~']), "{shown}: no such folder");
+        let is_on = |value: &str| value == "1" || value.eq_ignore_ascii_case("true");
+        ensure!(!env.text("VLLM_USE_MODELSCOPE").is_some_and(is_on), "{shown}: ModelScope's cache cannot be read");
+        let repo = hub.repo(&shown, revision)?;
+        Ok(Self::Repo(flags.word("--download-dir").into_iter().fold(repo, Repo::also_in)))
+    }
+
+    fn file(&self, name: &str) -> Result<Source> {
+        match self {
+            Self::Local(folder) => Ok(Source::File(folder.join(name))),
+            Self::Repo(repo) => repo.file(name),
+        }
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Local(folder) => {
+                let entries = folder.read_dir().with_context(|| folder.display().to_string())?;
+                Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+            }
+            Self::Repo(repo) => repo.files(),
+        }
+    }
+
+    /// Mistral's own format has a `params.json` instead.
+    fn config(&self) -> Result<Source> {
+        let usual = self.file("config.json");
+        if usual.as_ref().map_or(Ok(false), Source::exists)? {
+            return usual;
+        }
+        self.file("params.json").ok().filter(|params| params.exists().unwrap_or(false)).map_or(usual, Ok)
+    }
+
+    /// The shards of a large model have tens of megabytes of headers, so their sum is kept until a file changes.
+    fn weights(&self, config: &Source, env: &Env) -> Result<Weights> {
+        let read = || Weights::read(config, || self.names());
+        match config.sibling(INDEX).path() {
+            Some(path) => probe::cached(env, path, &format!("weights-{:016x}", fingerprint(path)), read),
+            None => read(),
+        }
+    }
+}
+
+/// Changes when a shard beside the index comes, goes or is written to.
+fn fingerprint(index: &Path) -> u64 {
+    let entries = index.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    let shards =
+        entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "safetensors"));
+    let state = |path: PathBuf| path.metadata().ok().map(|file| (path, file.len(), file.ctime(), file.ctime_nsec()));
+    let mut hasher = DefaultHasher::new();
+    shards.filter_map(state).collect::<BTreeSet<_>>().hash(&mut hasher);
+    hasher.finish()
+}

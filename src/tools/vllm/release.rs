@@ -1,0 +1,79 @@
+//! Which vLLM is installed, and how its releases differ.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::env::Env;
+use crate::files;
+
+/// Compared by the first two numbers of the version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(u32, u32);
+
+/// What came with which release.
+impl Release {
+    /// An 8-bit cache works on every card that computes in 8 bits, and not only on Hopper.
+    pub const FP8_ON_ADA: Self = Self(0, 11);
+    /// `-O0` turns graphs off.
+    pub const OPTIMISATION_LEVELS: Self = Self(0, 12);
+    pub const AUTO_LENGTH: Self = Self(0, 14);
+    pub const BLOCK_PER_SEQUENCE: Self = Self(0, 18);
+    /// The default share rose from 90% to 92% with it.
+    pub const GRAPHS_IN_SHARE: Self = Self(0, 20);
+    /// A window reserves room for every step in flight.
+    pub const STEPS_IN_FLIGHT: Self = Self(0, 26);
+    pub const LARGEST_BATCH: Self = Self(0, 28);
+    /// YaRN's factor no longer lengthens the default context.
+    pub const YARN_UNSCALED: Self = Self(0, 30);
+    /// The pool is sized from what is free, and the share is only a cap.
+    pub const EXTENSIBLE_CACHE: Self = Self(0, 34);
+
+    const NEWEST: Self = Self(0, 35);
+    /// For an installation of unknown version. A share that fits does little harm where none is needed.
+    pub const CAUTIOUS: Self = Self(0, 33);
+}
+
+impl std::fmt::Display for Release {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+impl Release {
+    /// From the name of the package's metadata folder: `vllm --version` takes half a minute.
+    pub fn installed(executable: Option<&Path>, env: &Env) -> Option<Self> {
+        let Some(executable) = executable else { return Some(Self::NEWEST) };
+        // A virtual environment's Python links to the system's, so the path as given comes first.
+        let programs = [Some(executable.to_owned()), executable.canonicalize().ok(), interpreter(executable)];
+        let mut prefixes: Vec<_> =
+            programs.iter().flatten().filter_map(|path| path.ancestors().nth(2)).map(PathBuf::from).collect();
+        if prefixes.first().is_some_and(|prefix| prefix == Path::new("/usr")) {
+            prefixes.splice(..0, env.home().map(|home| home.join(".local")).into_iter().chain(["/usr/local".into()]));
+        }
+        prefixes.iter().find_map(|prefix| Self::under(prefix))
+    }
+
+    fn under(prefix: &Path) -> Option<Self> {
+        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
+        let pythons = ["lib", "lib64"]
+            .into_iter()
+            .flat_map(|name| entries(prefix.join(name)))
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+        let folders =
+            pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name)));
+        folders.flat_map(entries).find_map(|entry| Self::of_folder(entry.file_name().to_str()?))
+    }
+
+    fn of_folder(name: &str) -> Option<Self> {
+        let mut numbers = name.strip_prefix("vllm-")?.strip_suffix(".dist-info")?.split('.').map(str::parse);
+        // A build from a clone without tags calls itself 0.1.
+        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?)).filter(|&release| release > Self(0, 1))
+    }
+}
+
+/// What a script's `#!` line names.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    files::open(script).ok()?.take(512).read_to_end(&mut start).ok()?;
+    Some(files::decode(&start).strip_prefix("#!")?.split_whitespace().next()?.into())
+}

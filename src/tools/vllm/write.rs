@@ -1,0 +1,39 @@
+//! A plan as flags. They go on the command line, which beats a `--config` file.
+
+use crate::note::Note;
+use crate::plan::{Knob, Plan};
+use crate::tools::argparse::Parsed;
+use crate::tools::{self, Rewrite};
+
+pub struct Writer {
+    pub typed: Parsed,
+    /// vLLM measures what the estimate only guesses, so it is left to find the context that fits.
+    pub auto_length: bool,
+}
+
+impl tools::Writer for Writer {
+    fn write(&self, plan: &Plan) -> Rewrite {
+        let (settings, mut editor) = (&plan.settings, self.typed.edit());
+        let (mut spellings, mut notes) = (Vec::new(), Vec::new());
+        for &knob in &plan.changes {
+            let words = match knob {
+                Knob::Share => editor.set("--gpu-memory-utilization", settings.share.unwrap_or(100.0) / 100.0),
+                Knob::Context if self.auto_length => {
+                    notes.push(Note::Info(
+                        "vLLM will take the longest context that fits, so expect it to differ".into(),
+                    ));
+                    editor.set("--max-model-len", "auto")
+                }
+                Knob::Context => editor.set("--max-model-len", settings.context),
+                Knob::Cache => editor.set("--kv-cache-dtype", "fp8"),
+                Knob::Batch => editor.set("--max-num-batched-tokens", settings.batch),
+                Knob::Slots => editor.set("--max-num-seqs", settings.slots),
+                Knob::Graphs => editor.append(["--enforce-eager"]),
+                Knob::Offload => editor.set("--cpu-offload-gb", settings.offloaded_gib),
+                _ => continue,
+            };
+            spellings.push((knob, words));
+        }
+        Rewrite { command: editor.finish(), spellings, notes }
+    }
+}
