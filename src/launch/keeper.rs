@@ -140,6 +140,8 @@ enum Phase {
 impl Keeper {
     fn attend(&mut self, mailbox: &Mailbox, link: &UnixStream) -> Status {
         loop {
+            // Read first, so that a twin that came while we were not running is still in time.
+            let now = Instant::now();
             mailbox.collect().into_iter().for_each(|message| self.handle(message, Receiver::Keeper));
             if let Some(status) = self.reap().or_else(|| self.escalate()) {
                 self.mirror_suspension(false);
@@ -150,7 +152,7 @@ impl Keeper {
                 Some(None) => self.outlive_guard(),
                 None => {}
             }
-            self.pairing.take_due(Instant::now()).into_iter().for_each(|signal| self.send(signal));
+            self.pairing.take_due(now).into_iter().for_each(|signal| self.send(signal));
             mailbox.wait(self.guard.map(|_| link.as_fd()), self.timeout());
         }
     }

@@ -1,5 +1,6 @@
 //! The guard's side of a supervised launch: it tells the keeper of each signal, and waits for its report.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -19,7 +20,8 @@ use super::keeper::{self, Orders, Report};
 use super::process::Process;
 use super::signals::{self, Mailbox, Message};
 use super::sweep::{self, Change};
-use super::{Program, platform};
+use super::{Program, find, platform};
+use crate::command::CommandLine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
@@ -71,8 +73,7 @@ pub struct Ending {
     pub stop: Option<Stop>,
     /// One of the phrases was among its last words.
     pub said_phrase: bool,
-    /// The kernel killed it for lack of RAM.
-    pub out_of_ram: bool,
+
     pub lasted: Duration,
 }
 
@@ -95,6 +96,8 @@ impl Remote {
 
 impl Supervisor {
     pub fn new(grace: Duration) -> io::Result<Self> {
+        // Through a shim we bear the tool's name, and `pkill NAME` would reach the tool both directly and through us.
+        platform::rename_process(c"vramguard");
         Ok(Self { mailbox: Mailbox::new()?, grace })
     }
 
@@ -106,9 +109,9 @@ impl Supervisor {
     ///
     /// Outside this call, signals act on us as on any program.
     pub fn run(&self, program: &Program, phrases: &[&str]) -> io::Result<Ending> {
-        let (start, ram_kills) = (Instant::now(), platform::ram_kills());
+        let start = Instant::now();
         // After `helper & exec vramguard …` we have children that are not ours to end.
-        let strangers = Process::descendants(&[]);
+        let strangers = if sweep::reap(|_, _| ()) { Process::descendants(&[]) } else { Vec::new() };
         platform::adopt_orphans();
         let catching = self.mailbox.catch();
         let (keeper, link) = self.start_keeper(program, phrases)?;
@@ -123,8 +126,8 @@ impl Supervisor {
         drop(catching);
         stop = self.mailbox.collect().into_iter().map(stop_in).fold(stop, Option::max);
         stop = stop.max(asked_to_stop.then_some(Stop::ForGood));
-        let out_of_ram = status.signal() == Some(Signal::SIGKILL) && platform::ram_kills() > ram_kills;
-        Ok(Ending { status, stop, said_phrase, out_of_ram, lasted: start.elapsed() })
+
+        Ok(Ending { status, stop, said_phrase, lasted: start.elapsed() })
     }
 
     fn start_keeper(&self, program: &Program, phrases: &[&str]) -> io::Result<(Pid, UnixStream)> {
@@ -138,7 +141,7 @@ impl Supervisor {
             phrases: phrases.iter().map(|&phrase| phrase.into()).collect(),
         };
         let mut command = Command::new(platform::own_binary()?);
-        command.arg0(&*keeper::NAME.to_string_lossy()).arg(program.arg0()).args(&program.command.args);
+        command.arg0(keeper_arg0()).arg(program.arg0()).args(&program.command.args);
         program.apply_env(&mut command);
         command.env(keeper::ORDERS, serde_json::to_string(&orders)?);
         // SAFETY: the closure makes one system call, on a descriptor that stays open until the spawn returns.
@@ -171,6 +174,12 @@ impl Supervisor {
             }
         }
     }
+}
+
+/// A shim's name cannot be taken out of our arguments, so the keeper shares it: `pidof NAME` then lists all three.
+fn keeper_arg0() -> OsString {
+    let called = CommandLine::new(std::env::args_os().take(1));
+    if find::is_guard(&called) { keeper::NAME.to_string_lossy().into_owned().into() } else { called.name().into() }
 }
 
 fn stop_in(message: Message) -> Option<Stop> {

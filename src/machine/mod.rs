@@ -37,6 +37,8 @@ pub struct Gpu {
     /// The part of `total` that the driver keeps, and hides from programs.
     pub reserved: u64,
     pub free: u64,
+    /// Taken off `free` for launches that are still loading. The driver, and so a tool, counts it as free.
+    pub claimed: u64,
     /// CUDA compute capability, as in 89 for 8.9.
     pub capability: Option<u32>,
     pub multiprocessors: Option<u32>,
@@ -111,6 +113,11 @@ impl Machine {
             false => visible::gpus(&self.gpus, env, order).into_iter().cloned().collect(),
         }
     }
+}
+
+/// A count that goes up when the kernel kills one of our processes for lack of RAM.
+pub fn ram_kills(env: &Env) -> Option<u64> {
+    ram::kills(&root::Root::new(env))
 }
 
 impl Gpu {

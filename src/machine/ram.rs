@@ -14,6 +14,8 @@ struct Hierarchy {
     usage: &'static str,
     /// The keys of `memory.stat` for page cache, which counts as usage but yields on demand.
     cache: [&'static str; 2],
+    /// The file that counts `oom_kill`s.
+    events: &'static str,
 }
 
 const HIERARCHIES: [Hierarchy; 2] = [
@@ -23,6 +25,7 @@ const HIERARCHIES: [Hierarchy; 2] = [
         limit: "memory.max",
         usage: "memory.current",
         cache: ["active_file", "inactive_file"],
+        events: "memory.events",
     },
     Hierarchy {
         controller: "memory",
@@ -30,6 +33,7 @@ const HIERARCHIES: [Hierarchy; 2] = [
         limit: "memory.limit_in_bytes",
         usage: "memory.usage_in_bytes",
         cache: ["total_active_file", "total_inactive_file"],
+        events: "memory.oom_control",
     },
 ];
 
@@ -47,6 +51,16 @@ pub fn read(root: &Root) -> Option<Ram> {
         }
     }
     Some(ram)
+}
+
+/// How many processes the kernel has killed for lack of RAM: in our cgroup where it says, or else anywhere.
+pub fn kills(root: &Root) -> Option<u64> {
+    let memberships = root::text(root.join("proc/self/cgroup")).unwrap_or_default();
+    let counters = HIERARCHIES.iter().flat_map(|hierarchy| {
+        let groups = hierarchy.group(&memberships).into_iter().flat_map(Path::ancestors);
+        groups.map(|group| root.join(hierarchy.mount).join(group).join(hierarchy.events))
+    });
+    counters.chain([root.join("proc/vmstat")]).find_map(|file| root::amount(&root::text(file)?, "oom_kill"))
 }
 
 impl Hierarchy {

@@ -43,7 +43,10 @@ fn should_place(planner: Planner, plan: &Plan, margins: &[u64], would_cut: bool)
         let all_moved = Settings { cpu_experts: request.levers.experts, split: None, ..plan.settings.clone() };
         leaves(planner, &planner.usage(&all_moved), margins)
     };
+    // It would count another launch's claim as free, or twice if its margin covered that and the other loaded first.
+    let sees_what_is_free = request.gpus.iter().all(|gpu| gpu.claimed == 0);
     may_move_experts
+        && sees_what_is_free
         && (plan.changes.contains(&Knob::Layers)
             || (plan.changes.contains(&Knob::Experts) && only_experts_move())
             || (request.rough.is_some() && would_cut && may_move_layers))

@@ -104,7 +104,7 @@ impl Claims {
         for gpu in &mut machine.gpus {
             let claimed = self.outstanding(gpu).min(gpu.free);
             if claimed > 0 {
-                gpu.free -= claimed;
+                (gpu.free, gpu.claimed) = (gpu.free - claimed, claimed);
                 let names: Vec<_> =
                     self.on(gpu).map(|(server, _)| format!("{} (pid {})", server.tool, server.pid)).collect();
                 let text =

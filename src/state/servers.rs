@@ -1,6 +1,7 @@
 //! A record of each guarded server, which holds for as long as its process lives.
 
 use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -83,19 +84,24 @@ pub(super) fn read_all(folder: &Path) -> Vec<Server> {
 
 /// The folder, if it exists and is ours: anyone could have made one of that name under /tmp.
 pub(super) fn folder(env: &Env) -> Option<PathBuf> {
-    let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == geteuid().as_raw();
-    Some(location(env)).filter(|folder| folder.symlink_metadata().is_ok_and(is_ours))
+    Some(location(env)).filter(|folder| is_ours(folder.symlink_metadata()))
 }
 
 pub(super) fn make_folder(env: &Env) -> Option<PathBuf> {
-    let _ = DirBuilder::new().recursive(true).mode(0o700).create(location(env));
+    let _ = DirBuilder::new().mode(0o700).create(location(env));
     folder(env)
 }
 
+/// cron and `su` leave `XDG_RUNTIME_DIR` unset or another user's, and their launches should still meet a login's.
 fn location(env: &Env) -> PathBuf {
     let absolute = |name| env.path(name).filter(|path| path.is_absolute());
-    match absolute("XDG_RUNTIME_DIR") {
+    let mut runtime = absolute("XDG_RUNTIME_DIR").into_iter().chain([format!("/run/user/{}", geteuid()).into()]);
+    match runtime.find(|folder| is_ours(folder.metadata())) {
         Some(runtime) => runtime.join("vramguard"),
         None => absolute("TMPDIR").unwrap_or("/tmp".into()).join(format!("vramguard-{}", geteuid())),
     }
+}
+
+fn is_ours(folder: io::Result<fs::Metadata>) -> bool {
+    folder.is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
 }

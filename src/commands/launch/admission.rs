@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Launch, footprint, is_refused, planned_levels};
+use super::footprint::{footprint, gpu_share, planned_levels};
+use super::{Launch, is_refused};
 use crate::guard::{Circumstances, Judged, Judgement};
 use crate::plan::Knob;
 use crate::report::{self, summary, terminal::say};
-use crate::size::Size;
+use crate::size::{GIB, Size};
 use crate::state::claims::{Claim, Claims};
 use crate::state::servers::Server;
 
@@ -16,6 +17,8 @@ const POLL: Duration = Duration::from_millis(500);
 /// Headers on the network make a judgement slow, and their server should not be asked twice a second.
 const REST_PER_JUDGEMENT: u32 = 4;
 const PROGRESS: Duration = Duration::from_secs(5);
+/// About what a desktop holds for good.
+const IDLE_USE: u64 = GIB;
 
 /// Judges the command and, if it is to run, records it and claims its VRAM.
 pub fn admit(launch: &Launch, circumstances: &Circumstances) -> Judgement {
@@ -89,7 +92,7 @@ impl Wait {
 
 struct Shortage {
     text: String,
-    /// More is missing than others hold.
+    /// Others hold less than is missing, and too little for their leaving to improve the plan.
     hopeless: bool,
 }
 
@@ -102,7 +105,7 @@ fn shortage(judged: &Judged) -> Option<Shortage> {
         && plan.changes.contains(&Knob::Share)
     {
         let beyond = |gpu: usize| {
-            let wanted = (request.gpus[gpu].total as f64 * percent / 100.0) as u64;
+            let wanted = gpu_share(request.gpus[gpu].total, percent);
             (Some(gpu), wanted.saturating_sub(judged.budget.gpus[gpu].limit))
         };
         missing.extend((0..request.gpus.len()).map(beyond).filter(|&(_, bytes)| bytes > 0));
@@ -114,7 +117,6 @@ fn shortage(judged: &Judged) -> Option<Shortage> {
     let &(gpu, bytes) = missing.iter().max_by_key(|&&(_, bytes)| bytes)?;
     Some(Shortage {
         text: format!("{} of {}", Size(bytes), summary::device(request, gpu)),
-        // With several GPUs, what comes free on one shifts layers off the others.
-        hopeless: request.gpus.len() < 2 && missing.iter().any(|&(gpu, bytes)| bytes > held(gpu)),
+        hopeless: bytes > held(gpu) && (0..request.gpus.len()).map(Some).chain([gpu]).all(|gpu| held(gpu) < IDLE_USE),
     })
 }

@@ -1,6 +1,7 @@
 //! `vramguard TOOL ARGS…`: judge the command, then become the tool or stay with it.
 
 mod admission;
+mod footprint;
 mod recovery;
 mod session;
 
@@ -40,8 +41,8 @@ fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
     let judgement = admission::admit_after_waiting(&launch, &circumstances);
     report::announce(guard, &judgement);
     let judged = match judgement {
-        Judgement::NoModel => return Err(launch.typed.exec()),
-        Judgement::Unknown(_) => None,
+        Judgement::NoModel if !launch.habits.loads_later => return Err(launch.typed.exec()),
+        Judgement::NoModel | Judgement::Unknown(_) => None,
         Judgement::Judged(judged) if is_refused(&judged) => return Ok(Failure::REFUSED.into()),
         Judgement::Judged(judged) => Some(judged),
     };
@@ -112,24 +113,4 @@ pub(super) fn habits(guard: &Guard) -> Habits {
 
 fn is_refused(judged: &Judged) -> bool {
     judged.is_binding() && judged.outcome.is_err()
-}
-
-/// The bytes that the command, as it will run, takes on each GPU. A margin is room left over, so it is not in here.
-fn footprint(judged: &Judged) -> Vec<u64> {
-    let request = &judged.job.request;
-    let settings = judged.outcome.as_ref().ok().filter(|_| judged.is_binding()).map(|plan| &plan.settings);
-    let settings = settings.unwrap_or(&request.asked);
-    let (usage, rooms) = (request.workload.usage(settings), &judged.budget.gpus);
-    let on_gpu = |index: usize| match (settings.share, usage.gpus[index].itemised()) {
-        (_, 0) => 0,
-        (Some(percent), _) => (request.gpus[index].total as f64 * percent / 100.0) as u64,
-        (None, itemised) => itemised.saturating_add(rooms[index].shortfall),
-    };
-    (0..request.gpus.len()).map(on_gpu).collect()
-}
-
-/// How full each GPU is meant to be once the tool has loaded.
-fn planned_levels(judged: &Judged) -> Vec<(String, u64)> {
-    let in_use = judged.job.request.gpus.iter().zip(footprint(judged)).filter(|&(_, bytes)| bytes > 0);
-    in_use.map(|(gpu, bytes)| (gpu.id.clone(), gpu.used().saturating_add(bytes))).collect()
 }

@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::footprint;
+use super::footprint::footprint;
 use crate::guard::Judged;
 use crate::launch::Ending;
 use crate::size::MIB;
@@ -26,7 +26,8 @@ pub enum Cause {
     Underestimated {
         /// What to allow on top, for each GPU.
         shortfall: Vec<u64>,
-        /// No estimate is out by half. Where so much was to spare, a program that came and went is likelier.
+        /// No estimate is out by half: where so much was to spare, a program that came and went is likelier.
+        /// With `--vram`, so is a wrong figure.
         credible: bool,
     },
 }
@@ -47,8 +48,7 @@ pub fn evidence(failed: &Judged, ending: &Ending) -> Option<Evidence> {
 pub fn cause(failed: &Judged, fresh: &Judged, evidence: Evidence, retry: u32) -> Option<Cause> {
     let (before, now) = (&failed.job.request.gpus, &fresh.job.request.gpus);
     let taken = before.iter().zip(now).map(|(before, now)| before.free.saturating_sub(now.free)).sum();
-    let settings = |judged: &Judged| judged.outcome.as_ref().ok().map(|plan| plan.settings.clone());
-    if taken > 0 && settings(failed) != settings(fresh) {
+    if taken > 0 && footprint(failed).into_iter().zip(now).any(|(bytes, gpu)| bytes > gpu.free) {
         return Some(Cause::Displaced(taken));
     }
     (evidence == Evidence::Said && before.len() == now.len()).then(|| underestimate(failed, fresh, retry))?
@@ -67,5 +67,5 @@ fn underestimate(failed: &Judged, fresh: &Judged, retry: u32) -> Option<Cause> {
     let (spare, need) = in_use.map(|(&need, had)| (had.saturating_sub(need), need)).min()?;
     let bytes = (spare + LEAST_STEP.max(need / 10) * u64::from(retry)).next_multiple_of(MIB);
     let shortfall = needs.iter().map(|&need| if need > 0 { bytes } else { 0 }).collect();
-    Some(Cause::Underestimated { shortfall, credible: spare <= need })
+    Some(Cause::Underestimated { shortfall, credible: spare <= need && failed.options.vram.is_none() })
 }

@@ -4,10 +4,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::recovery::{self, Cause, Evidence};
-use super::{Launch, admission, is_refused, planned_levels};
+use nix::sys::signal::Signal;
+
+use super::footprint::planned_levels;
+use super::recovery::{self, Cause};
+use super::{Launch, admission, is_refused};
 use crate::guard::{Circumstances, Judged, Judgement};
 use crate::launch::{Ending, Failure, Status, Stop, Supervisor, signals};
+use crate::machine::ram_kills;
 use crate::options::Options;
 use crate::plan::Keep;
 use crate::report::{self, terminal::say};
@@ -56,14 +60,20 @@ impl Session<'_> {
             self.notify(Event::Planned(judged.map(planned_levels).unwrap_or_default()));
             let can_recover = judged.is_some_and(|judged| self.launch.can_recover(judged));
             let phrases = if can_recover { self.launch.habits.out_of_memory } else { &[] };
+            let kills_before = ram_kills(self.launch.guard.env);
             let ending = supervisor.run(&self.launch.program(judged), phrases)?;
+            // Whether or not a stop was asked for: systemd answers such a kill with one.
+            if ending.status.signal() == Some(Signal::SIGKILL) && ram_kills(self.launch.guard.env) > kills_before {
+                self.explain_ram_kill();
+                return Ok(ending.status);
+            }
             let next = match ending.stop {
                 Some(Stop::ForGood) => None,
                 Some(Stop::ToRestart) => match self.halve() {
                     None => return Ok(Status::Exited(Failure::REFUSED)),
                     next => next,
                 },
-                None => self.mourn(&ending),
+                None => self.recover(&ending),
             };
             let Some(next) = next else { return Ok(ending.status) };
             let changes = report::change_lines(&next).join("; ");
@@ -94,20 +104,19 @@ impl Session<'_> {
         self.plan_again()
     }
 
-    /// The tool ended unasked. Says why where the tool could not, and returns a plan if it deserves another try.
-    fn mourn(&mut self, ending: &Ending) -> Option<Box<Judged>> {
+    fn explain_ram_kill(&self) {
+        let how = "was killed by the kernel for lack of RAM";
+        say(format!("{} {how}, not VRAM", self.launch.name()));
+        say("hint: close other programs, raise the memory limit of its container or unit, or use a smaller model");
+        self.notify(Event::Died(how.into()));
+    }
+
+    /// The tool ended unasked. Returns a plan if it deserves another try.
+    fn recover(&mut self, ending: &Ending) -> Option<Box<Judged>> {
         let cause = self.diagnose(ending);
-        let how = match cause {
-            Some(_) => "ran out of VRAM".into(),
-            None if ending.out_of_ram => "was killed by the kernel for lack of RAM".into(),
-            None => ending.status.to_string(),
-        };
+        let how = if cause.is_some() { "ran out of VRAM".into() } else { ending.status.to_string() };
         let death = format!("{} {how}", self.launch.name());
         self.notify(Event::Died(how));
-        if ending.out_of_ram {
-            say(format!("{death}, not VRAM"));
-            say("hint: close other programs, raise the memory limit of its container or unit, or use a smaller model");
-        }
         let cause = cause?;
         if self.retries == MAX_RETRIES {
             say(format!("{death} again; giving up after {MAX_RETRIES} retries"));
@@ -130,7 +139,7 @@ impl Session<'_> {
 
     fn diagnose(&self, ending: &Ending) -> Option<Cause> {
         let failed = self.judged.as_deref().filter(|judged| self.launch.can_recover(judged))?;
-        let evidence: Evidence = recovery::evidence(failed, ending)?;
+        let evidence = recovery::evidence(failed, ending)?;
         let Judgement::Judged(fresh) = self.launch.guard.judge(&self.circumstances) else { return None };
         recovery::cause(failed, &fresh, evidence, self.retries + 1)
     }

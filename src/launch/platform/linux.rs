@@ -40,11 +40,6 @@ pub fn shed_memory() {
     };
 }
 
-/// How many processes the kernel has killed for lack of RAM, within a cgroup's limit or the machine's.
-pub fn ram_kills() -> Option<u64> {
-    fs::read_to_string("/proc/vmstat").ok()?.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
-}
-
 pub fn process(pid: u32) -> Option<Process> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before these fields may hold anything, parentheses included.

@@ -24,10 +24,6 @@ pub fn terminate_with_parent() {}
 
 pub fn shed_memory() {}
 
-pub fn ram_kills() -> Option<u64> {
-    None
-}
-
 pub fn process(pid: u32) -> Option<Process> {
     let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
     let size = size_of::<libc::proc_bsdinfo>() as i32;

@@ -1,0 +1,33 @@
+//! The VRAM that a command will really take. A margin is room left over, so it is no part of that.
+
+use crate::guard::Judged;
+
+/// In bytes, on each of the job's GPUs.
+pub fn footprint(judged: &Judged) -> Vec<u64> {
+    let request = &judged.job.request;
+    let plan = judged.outcome.as_ref().ok().filter(|_| judged.is_binding());
+    let settings = plan.map_or(&request.asked, |plan| &plan.settings);
+    let usage = plan.map_or_else(|| request.workload.usage(settings), |plan| plan.usage.clone());
+    let on_gpu = |index: usize| {
+        let (gpu, used) = (&request.gpus[index], &usage.gpus[index]);
+        let estimate = used.itemised().saturating_add(judged.budget.gpus[index].shortfall);
+        match (plan.and_then(|plan| plan.fitter_margins.as_ref()), settings.share) {
+            // A tool's own fitter fills the card up to its margin, whatever we would have placed there.
+            (Some(margins), _) => estimate.max((gpu.free + used.unseen_by_fitter).saturating_sub(margins[index])),
+            _ if used.itemised() == 0 => 0,
+            (_, Some(percent)) => gpu_share(gpu.total, percent),
+            _ => estimate,
+        }
+    };
+    (0..request.gpus.len()).map(on_gpu).collect()
+}
+
+pub fn gpu_share(total: u64, percent: f64) -> u64 {
+    (total as f64 * percent / 100.0) as u64
+}
+
+/// How full each GPU, by id, is meant to be once the tool has loaded.
+pub fn planned_levels(judged: &Judged) -> Vec<(String, u64)> {
+    let in_use = judged.job.request.gpus.iter().zip(footprint(judged)).filter(|&(_, bytes)| bytes > 0);
+    in_use.map(|(gpu, bytes)| (gpu.id.clone(), gpu.used().saturating_add(bytes))).collect()
+}
