@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{ArgMatches, FromArgMatches};
 use grammar::{Subcommand, assignments, grammar, grammar_for_completions};
 
@@ -36,7 +37,7 @@ pub fn main() -> ExitCode {
             say(format_args!("{error:#}"));
             ExitCode::FAILURE
         }),
-        Err(help) if !help.use_stderr() || argv.len() < 2 => {
+        Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             let _ = help.print();
             ExitCode::from(if help.use_stderr() { WRONG_USAGE } else { 0 })
         }
@@ -78,7 +79,24 @@ fn launch(typed: CommandLine, sources: impl FnOnce() -> Sources, env: &Env) -> E
     if is_off(env) {
         return launch::bypass(&typed, env);
     }
-    launch::run(&Guard::new(typed, &forgiving(sources()), env))
+    let sources = forgiving(sources());
+    let guard = Guard::new(typed, &sources, env);
+    let status = launch::run(&guard);
+    if guard.tool.is_none() && guard.executable.is_none() {
+        suggest_for(&guard.typed.program.to_string_lossy());
+    }
+    status
+}
+
+/// Any word can be a tool, so a misspelt command shows only as one that is not found.
+fn suggest_for(word: &str) {
+    const ALIKE: f64 = 0.8;
+    let grammar = grammar_for_completions();
+    let names = grammar.get_subcommands().map(clap::Command::get_name);
+    let nearest = names.map(|name| (strsim::jaro(word, name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    if let Some((ALIKE.., name)) = nearest {
+        say(format_args!("hint: the nearest command is `vramguard {name}`"));
+    }
 }
 
 fn is_off(env: &Env) -> bool {

@@ -147,3 +147,33 @@ fn one_script_is_shipped_for_each_tool() {
         assert_eq!(run.stdout, format!("[{}][a b][]", tool.name));
     }
 }
+
+#[test]
+fn a_misspelt_command_draws_a_hint() {
+    let sandbox = Sandbox::new();
+    let said = ["stats", "shim install", "llama_server -m m.gguf", "frobnicate"].map(|line| sandbox.run(line).stderr);
+    assert_snapshot!(said.concat(), @"
+    vramguard: stats: not found on PATH
+    vramguard: hint: the nearest command is `vramguard status`
+    vramguard: shim: not found on PATH
+    vramguard: hint: the nearest command is `vramguard shims`
+    vramguard: llama_server: not found on PATH
+    vramguard: hint: the nearest command is `vramguard llama-server`
+    vramguard: frobnicate: not found on PATH
+    ");
+}
+
+#[test]
+fn colour_follows_the_terminal_and_no_color() {
+    let mut sandbox = crate::machine::quirky(&["4060"], "");
+    let is_coloured = |sandbox: &Sandbox| {
+        let pty = nix::pty::openpty(None, None).unwrap();
+        assert!(sandbox.guard().arg("status").stdout(pty.slave.try_clone().unwrap()).status().unwrap().success());
+        let mut first = [0];
+        std::io::Read::read_exact(&mut fs::File::from(pty.master), &mut first).unwrap();
+        first == *b"\x1b"
+    };
+    assert!(is_coloured(sandbox.set("TERM", "xterm")));
+    assert!(!sandbox.run("status").stdout.contains('\x1b'));
+    assert!(!is_coloured(sandbox.set("NO_COLOR", "1")));
+}

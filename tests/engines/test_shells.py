@@ -27,7 +27,7 @@ PROFILES = {
 # Each shell's completion system, and a completion of the tool's own. In zsh they come after our line, the harder order.
 COMPLETIONS = {
     "bash": ". /usr/share/bash-completion/bash_completion; complete -W --from-the-tool llama-server",
-    "zsh": "autoload -U compinit; compinit -u; _own() { compadd -- --from-the-tool }; compdef _own llama-server",
+    "zsh": "setopt rc_quotes; autoload -U compinit; compinit -u; _own() { compadd -- --from-the-tool }; compdef _own llama-server",
     "fish": "complete -c llama-server -l from-the-tool",
 }
 

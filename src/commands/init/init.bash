@@ -4,7 +4,7 @@
 # An alias or function of your own stays as it is. Bash completes an alias by its name, so the tools' completions work.
 _vramguard_tools=(@TOOLS@)
 for _vramguard_tool in "${_vramguard_tools[@]}"; do
-    if ! alias "$_vramguard_tool" >/dev/null 2>&1 && ! declare -F "$_vramguard_tool" >/dev/null; then
+    if ! alias "$_vramguard_tool" >/dev/null 2>&1 && ! declare -F "$_vramguard_tool" >/dev/null 2>&1; then
         # shellcheck disable=SC2139 # The name is meant to expand now.
         alias "$_vramguard_tool"=@PROGRAM@" $_vramguard_tool"
     fi

@@ -24,11 +24,15 @@ _vramguard_or_tool() {
 }
 
 _vramguard_register() {
+    emulate -L zsh -o no_aliases
     (( ${+functions[compdef]} )) || return 0
     precmd_functions=("${(@)precmd_functions:#_vramguard_register}")
-
+    # As text, so that it is parsed here, where the profile's options (such as rc_quotes) and aliases do not apply.
+    local completions
+    read -rd '' completions <<'END_OF_COMPLETIONS' || true
 # @COMPLETIONS@
-
+END_OF_COMPLETIONS
+    eval "$completions"
     compdef _vramguard_or_tool vramguard
 }
 
