@@ -1,7 +1,7 @@
 //! Ollama fills a GPU as far as it believes it can: with the layers of a model that spills, or with a second model.
 //! Headroom and the count of loaded models keep that from going wrong.
 
-use super::runner::{Placement, Runner};
+use super::runner::Runner;
 use super::selection::Selection;
 use crate::request::Settings;
 use crate::size::MIB;
@@ -29,22 +29,12 @@ pub fn needed(selection: &Selection, settings: &Settings) -> Option<u64> {
     Some(fillers.iter().map(|runner| runner.headroom().min(most)).fold(raised, u64::max))
 }
 
-/// What Ollama overlooks of a model when as many of its layers are on the GPUs as really fit.
-pub fn overlooked(selection: &Selection, runner: &Runner, settings: &Settings) -> u64 {
-    let gpus = &selection.server.gpus;
-    let fits = |placement: Placement| placement.fits(gpus, selection.policy.reserve) && placement.slack(gpus).is_some();
-    let layers = most_layers(runner, |layers| fits(runner.place(settings, layers)));
+/// What Ollama overlooks of a model with one more of its layers on the GPUs than really fits.
+fn overlooked(selection: &Selection, runner: &Runner, settings: &Settings) -> u64 {
+    let (gpus, reserve) = (&selection.server.gpus, selection.policy.reserve);
+    let layers = runner.most_layers(settings, |placed| placed.fits(gpus, reserve) && placed.slack(gpus).is_some());
     let placement = runner.place(settings, runner.layers.min(layers + 1));
     (0..gpus.len()).map(|gpu| runner.overlooked(&placement, gpu)).max().unwrap_or(0)
-}
-
-/// The layers that Ollama puts on the GPUs.
-pub fn placed_layers(selection: &Selection, runner: &Runner, settings: &Settings, headroom: u64) -> u32 {
-    most_layers(runner, |layers| runner.place(settings, layers).slack(&selection.server.gpus) >= Some(headroom))
-}
-
-fn most_layers(runner: &Runner, accepts: impl Fn(u32) -> bool) -> u32 {
-    (1..=runner.layers).collect::<Vec<_>>().partition_point(|&layers| accepts(layers)) as u32
 }
 
 /// Whether Ollama would load some model beside another where it does not fit. The GPUs count as one pool.

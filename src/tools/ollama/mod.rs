@@ -10,6 +10,8 @@ mod headroom;
 mod layout;
 mod listing;
 pub mod name;
+mod own_engine;
+mod placement;
 mod process;
 mod release;
 mod remarks;

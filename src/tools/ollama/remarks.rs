@@ -1,14 +1,16 @@
 //! What the user is told about the models that a plan does not cover.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use super::headroom;
 use super::runner::Runner;
 use super::selection::Selection;
+use super::server::Server;
+use super::variables::FLASH;
 use crate::note::Note;
 use crate::plan::{Knob, Margin, Plan, Policy};
-use crate::request::Settings;
+use crate::request::{Flash, Settings};
+use crate::size::Size;
 
 /// A longer list ends in a count.
 const MOST_NAMES: usize = 8;
@@ -23,52 +25,65 @@ enum Fate {
 
 /// What becomes of each model under `applied`, or under the settings as they are.
 pub fn outlook(selection: &Selection, applied: Option<&Plan>) -> Vec<Note> {
-    let Selection { server, policy, staying, left_out, .. } = selection;
+    let Selection { server, staying, left_out, .. } = selection;
     let settings = applied.map_or(&server.settings, |plan| &plan.settings);
     let headroom = applied.and_then(|_| headroom::needed(selection, settings));
     let mut fates: BTreeMap<Fate, Vec<String>> = BTreeMap::new();
-    for runner in left_out.iter().chain(staying.iter().filter(|_| applied.is_none())) {
-        let (fate, detail) = fate(selection, runner, settings, headroom.unwrap_or(runner.headroom()));
-        if fate != Fate::Tight || applied.is_some() {
+    for runner in left_out.iter().chain(staying.iter().filter(|_| applied.is_none() || selection.drops_margin)) {
+        let (fate, detail) = fate(runner, settings, headroom.unwrap_or(runner.headroom()));
+        if fate != Fate::Tight || selection.drops_margin || selection.overflow(runner, settings) > 0 {
             fates.entry(fate).or_default().push(described(runner, detail));
         }
     }
     let warning = |(fate, names): (Fate, Vec<String>)| {
         let outcome = match fate {
             Fate::Fails => "may run out of memory",
-            Fate::Spills => "will run partly on the CPU",
-            Fate::Tight => "will leave less than the margin free",
+            Fate::Spills => "will spill to the CPU",
+            Fate::Tight => "will fit, but with less than the margin free",
         };
         Note::Warning(format!("{} {outcome}", listed(&names)))
     };
     let mut notes: Vec<_> = fates.into_iter().map(warning).collect();
-    if let [limit, _, ..] | [limit] = &staying[..]
-        && applied.is_some()
-        && staying.len() + left_out.len() > 1
-    {
-        let (kept, all) = (staying.len(), staying.len() + left_out.len());
-        notes.push(Note::Info(format!("planned for {kept} of {all} models; {} sets the limit", limit.name)));
-        let exact = Policy { margin: Margin::Exact, ..policy.clone() };
-        let rescued = left_out.iter().filter(|runner| selection.can_stay(runner, &exact));
-        let names: Vec<_> = rescued.map(|runner| runner.name.to_string()).collect();
-        if !names.is_empty() && policy.margin != Margin::Exact {
-            notes.push(Note::Hint(format!("`--margin exact` would plan for {} too", listed(&names))));
-        }
-        if kept > 1 && applied.is_some_and(|plan| plan.changes.contains(&Knob::Context)) {
-            notes.push(Note::Hint("`--model NAME` plans for only the models that you use".into()));
-        }
+    notes.extend(applied.map(|plan| choice(selection, plan)).unwrap_or_default());
+    if server.settings.flash == Flash::Off && staying.iter().chain(left_out).any(|runner| runner.supports_flash()) {
+        notes.push(Note::Hint(format!("{FLASH} turns flash attention off; with it, and an 8-bit cache, more fits")));
     }
     notes
 }
 
-fn fate(selection: &Selection, runner: &Runner, settings: &Settings, headroom: u64) -> (Fate, Option<String>) {
-    let server = &selection.server;
-    let layers = headroom::placed_layers(selection, runner, settings, headroom);
+/// Which models the plan is for, and how to choose others.
+fn choice(selection: &Selection, plan: &Plan) -> Vec<Note> {
+    let Selection { policy, staying, left_out, .. } = selection;
+    let Some(limit) = staying.first() else { return Vec::new() };
+    let mut notes = vec![Note::Info(match (staying.len(), left_out.len()) {
+        (1, 0) => format!("planned for {}", limit.name),
+        (kept, 0) => format!("planned for {kept} models; {} sets the limit", limit.name),
+        (kept, others) => format!("planned for {kept} of {} models; {} sets the limit", kept + others, limit.name),
+    })];
+    let exact = Policy { margin: Margin::Exact, ..policy.clone() };
+    let rescued = left_out.iter().filter(|runner| policy.margin != Margin::Exact && selection.can_stay(runner, &exact));
+    let names: Vec<_> = rescued.map(|runner| runner.name.to_string()).collect();
+    if !names.is_empty() {
+        notes.push(Note::Hint(format!("`--margin exact` would plan for {} too", listed(&names))));
+    }
+    if staying.len() > 1 && plan.changes.contains(&Knob::Context) {
+        notes.push(Note::Hint("`--model NAME` plans for only the models that you use".into()));
+    }
+    notes
+}
+
+fn fate(runner: &Runner, settings: &Settings, headroom: u64) -> (Fate, Option<String>) {
+    let Server { gpus, ram, .. } = &*runner.server;
+    let layers = runner.placed_layers(settings, headroom);
     let placement = runner.place(settings, layers);
-    let overlooks = (0..server.gpus.len()).any(|gpu| runner.overlooked(&placement, gpu) > headroom);
-    let overflows = (runner.forced || overlooks) && !placement.fits(&server.gpus, 0);
-    if overflows || server.ram.is_some_and(|ram| placement.usage.ram.resident > ram.available) {
-        (Fate::Fails, runner.forced.then(|| format!("num_gpu {}", runner.layers)))
+    let overlooks = (0..gpus.len()).any(|gpu| runner.overlooked(&placement, gpu) > headroom);
+    if let Some(ram) = ram.filter(|ram| placement.usage.ram.resident > ram.available) {
+        (
+            Fate::Fails,
+            Some(format!("{} in RAM, of {} available", Size(placement.usage.ram.resident), Size(ram.available))),
+        )
+    } else if (runner.forced || overlooks) && !placement.fits(gpus, 0) {
+        (Fate::Fails, runner.forced.then(|| format!("its Modelfile sets num_gpu {}", runner.layers)))
     } else if layers < runner.layers {
         (Fate::Spills, Some(format!("about {layers} of {} layers on the GPU", runner.layers)))
     } else {
@@ -76,7 +91,7 @@ fn fate(selection: &Selection, runner: &Runner, settings: &Settings, headroom: u
     }
 }
 
-fn described(runner: &Rc<Runner>, detail: Option<String>) -> String {
+fn described(runner: &Runner, detail: Option<String>) -> String {
     let own_context = runner.context.map(|tokens| format!("its Modelfile sets num_ctx {tokens}"));
     match detail.into_iter().chain(own_context).collect::<Vec<_>>().join("; ") {
         details if details.is_empty() => runner.name.to_string(),

@@ -1,5 +1,6 @@
 //! `ollama run MODEL`: what the running server will make of the model.
 
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
@@ -12,6 +13,7 @@ use super::remarks::listed;
 use super::runner::Runner;
 use super::selection::Selection;
 use super::server::Server;
+use super::store::Store;
 use super::writer::{self, Audience};
 use crate::command::CommandLine;
 use crate::env::Env;
@@ -35,12 +37,17 @@ pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Jo
     if same.first().is_some_and(|loaded| loaded.size_vram >= loaded.size) {
         return Ok(None);
     }
-    let Some(mut installed) = client.show(&name)? else { return Ok(None) };
-    let (release, mut notes) = (client.release()?, Vec::new());
-    let env = process::server_environment(address.port).unwrap_or_else(|| {
+    let mut notes = Vec::new();
+    let env = process::server_environment(Path::new("/proc"), address.port, host.env).unwrap_or_else(|| {
         notes.push(Note::Info("the server's environment is out of reach, so its defaults are assumed".into()));
         Env::default()
     });
+    // The server takes a hundred times as long to describe a model as its file takes to read.
+    let stored = Store::of(&env).ok().and_then(|store| store.find(&name));
+    let Some(mut installed) = stored.map_or_else(|| client.show(&name), |stored| Ok(Some(stored)))? else {
+        return Ok(None);
+    };
+    let release = client.release()?;
     let machine = host.machine()?;
     let mut server = Server::new(release, &env, &unloaded(machine, &loaded))?;
     // The client's user can change the model's own context, so it is planned like the server's.
@@ -93,5 +100,5 @@ fn eviction(runner: &Runner, server: &Server, now: Server, others: &[&Loaded]) -
     let names: Vec<_> = others.iter().map(|loaded| loaded.name.clone()).collect();
     let victims = if names.len() > 1 { format!("one or more of {}", listed(&names)) } else { listed(&names) };
     (!others.is_empty() && (is_full || (is_short && !server.gpus.is_empty())))
-        .then(|| Note::Warning(format!("loading {} will unload {victims}", runner.name)))
+        .then(|| Note::Warning(format!("loading {} will evict {victims}", runner.name)))
 }

@@ -2,17 +2,19 @@
 
 use std::cmp::Reverse;
 use std::rc::Rc;
-use std::slice;
+use std::{mem, slice};
 
 use super::fleet::{self, CONTEXT_STEP};
 use super::runner::Runner;
 use super::server::Server;
-use crate::plan::{self, Budget, Knob, Plan, Policy};
+use crate::plan::{self, Budget, Knob, Margin, Plan, Policy};
 use crate::request::{CacheType, Request, Settings};
 
 pub struct Selection {
     pub server: Rc<Server>,
     pub policy: Policy,
+    /// No model can leave the margin free. It is then no use: Ollama fills the GPUs to the brim with one that spills.
+    pub drops_margin: bool,
     /// The first sets the limit.
     pub staying: Vec<Rc<Runner>>,
     /// The first comes closest to fitting.
@@ -22,13 +24,15 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(server: Rc<Server>, runners: Vec<Runner>, policy: &Policy) -> Self {
-        let runners: Vec<_> = runners.into_iter().map(Rc::new).collect();
-        let caches = fleet::tolerated_caches(&runners);
-        let mut selection = Self { server, policy: policy.clone(), staying: Vec::new(), left_out: Vec::new(), caches };
-        (selection.staying, selection.left_out) =
-            runners.into_iter().partition(|runner| selection.can_stay(runner, policy));
-        selection.reconcile();
-        let mut left_out = std::mem::take(&mut selection.left_out);
+        let left_out: Vec<_> = runners.into_iter().map(Rc::new).collect();
+        let (caches, policy) = (fleet::tolerated_caches(&left_out), policy.clone());
+        let mut selection = Self { server, policy, drops_margin: false, staying: Vec::new(), left_out, caches };
+        selection.admit();
+        if selection.staying.is_empty() && selection.policy.margin != Margin::Exact {
+            (selection.policy.margin, selection.drops_margin) = (Margin::Exact, true);
+            selection.admit();
+        }
+        let mut left_out = mem::take(&mut selection.left_out);
         left_out.sort_by_cached_key(|runner| selection.overflow(runner, &selection.server.settings));
         Self { left_out, ..selection }
     }
@@ -38,23 +42,20 @@ impl Selection {
         plan::plan(&self.request_for(slice::from_ref(runner)), policy).is_ok()
     }
 
-    /// Where no model can stay, the one that comes closest is made to spill as little as it can.
+    /// Where no model can stay, it is that of the one that comes closest.
     pub fn request(&self) -> Request {
-        let (true, Some(closest)) = (self.staying.is_empty(), self.left_out.first()) else {
-            return self.request_for(&self.staying);
-        };
-        let mut request = self.request_for(slice::from_ref(closest));
-        request.levers.layers = !closest.forced;
-        request
+        self.request_for(if self.staying.is_empty() { self.left_out.get(..1).unwrap_or(&[]) } else { &self.staying })
     }
 
-    /// Puts the model that sets the limit first. Two can want opposite things, as when flash attention shrinks one
-    /// and makes Ollama turn it off for the other; then the neediest is left out.
-    fn reconcile(&mut self) {
+    /// Moves the models that can stay to `staying`, with the one that sets the limit first. Two can want opposite
+    /// things, as when flash attention shrinks one and makes Ollama turn it off for the other; the neediest then goes.
+    fn admit(&mut self) {
+        let runners = mem::take(&mut self.left_out);
+        (self.staying, self.left_out) = runners.into_iter().partition(|runner| self.can_stay(runner, &self.policy));
         while self.staying.len() > 1 {
             let outcome = plan::plan(&self.request(), &self.policy);
             let too_much = outcome.as_ref().map_or_else(|refusal| refusal.settings.clone(), |plan| self.beyond(plan));
-            let mut staying = std::mem::take(&mut self.staying);
+            let mut staying = mem::take(&mut self.staying);
             staying.sort_by_cached_key(|runner| Reverse(self.overflow(runner, &too_much)));
             self.staying = staying;
             match outcome {
@@ -74,7 +75,7 @@ impl Selection {
     }
 
     /// The bytes by which the model misses on its tightest device; negative if it fits.
-    fn overflow(&self, runner: &Rc<Runner>, settings: &Settings) -> i128 {
+    pub fn overflow(&self, runner: &Rc<Runner>, settings: &Settings) -> i128 {
         let request = self.request_for(slice::from_ref(runner));
         let usage = request.workload.usage(&Settings { gpu_layers: request.asked.gpu_layers, ..settings.clone() });
         let budget = Budget::new(&request, &self.policy);

@@ -179,6 +179,11 @@ impl Store {
         Ok(level.into_iter().filter_map(entry).collect())
     }
 
+    /// `None` for any model that cannot be read from here.
+    pub fn find(&self, name: &Name) -> Option<Installed> {
+        self.read_entry(self.entries().ok()?.iter().find(|entry| entry.name == *name)?).ok()?
+    }
+
     /// One result for each entry, in order. `None`: it has no GGUF file.
     pub fn read(&self, entries: &[Entry]) -> Vec<Result<Option<Installed>>> {
         let readers = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_READERS);

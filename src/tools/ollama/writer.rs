@@ -28,7 +28,10 @@ struct Environment {
 }
 
 pub fn job(typed: &CommandLine, selection: Selection, audience: Audience, model: String, mut notes: Vec<Note>) -> Job {
-    let request = selection.request();
+    let mut request = selection.request();
+    // Where every model spills, the closest is made to spill as little as it can.
+    let spills = selection.staying.is_empty() && selection.left_out.first().is_some_and(|closest| !closest.forced);
+    request.levers.layers = spills && audience == Audience::Server;
     let writer = Environment { typed: typed.clone(), selection, audience };
     let outcome = plan::plan(&request, &writer.selection.policy);
     // The server is of use even if none of its models is, so a refusal is only advice.
@@ -42,6 +45,10 @@ pub fn job(typed: &CommandLine, selection: Selection, audience: Audience, model:
 }
 
 impl Writer for Environment {
+    fn drops_margin(&self) -> bool {
+        self.selection.drops_margin
+    }
+
     fn amend(&self, plan: &mut Plan) {
         let Selection { server, policy, staying, left_out, .. } = &self.selection;
         let headroom = headroom::needed(&self.selection, &plan.settings);

@@ -1,0 +1,149 @@
+//! Where Ollama puts a model's layers, what it demands for them, and what they really take.
+
+use super::layout;
+use super::runner::{Engine, Runner};
+use crate::estimate::{GpuUse, Usage};
+use crate::machine::{Gpu, Vendor};
+use crate::request::Settings;
+use crate::size::MIB;
+
+/// Each list is in the order of `Server::gpus`.
+pub struct Placement {
+    pub usage: Usage,
+    pub layers: Vec<u32>,
+    /// The free bytes that Ollama wants to see, headroom aside. 0 where it does not look.
+    pub demanded: Vec<u64>,
+}
+
+impl Runner {
+    /// With `layers` of it on the GPUs.
+    pub fn place(&self, settings: &Settings, layers: u32) -> Placement {
+        let gpus = self.server.gpus.len();
+        let mut run = Settings { gpu_layers: if gpus == 0 { 0 } else { layers }, ..self.applied(settings) };
+        let counts = self.divide(&run, settings.split.is_some());
+        let used = counts.iter().rposition(|count| *count > 0).map_or(0, |last| last + 1);
+        run.split = (used > 1).then(|| counts[..used].iter().map(|&count| count as f32).collect());
+        let Usage { gpus: uses, ram } = self.usage(&run, used);
+        let mut placement = Placement {
+            usage: Usage { gpus: vec![GpuUse::default(); gpus], ram },
+            layers: vec![0; gpus],
+            demanded: vec![0; gpus],
+        };
+        let mut first = self.first_layer(&run);
+        for ((&gpu, used), count) in self.server.filling_order.iter().zip(uses).zip(counts) {
+            let range = first..first + count as usize;
+            first = range.end;
+            let fixed = self.fixed_demand(&run, &self.server.gpus[gpu], &used);
+            let demanded = match self.engine {
+                Engine::LlamaServer => used.itemised().saturating_sub(used.unseen_by_fitter),
+                _ if self.is_measured() => fixed + used.weights + used.cache,
+                _ => fixed + range.map(|layer| self.shape.guessed_layer(layer, &run)).sum::<u64>(),
+            };
+            placement.layers[gpu] = count;
+            placement.usage.gpus[gpu] = used;
+            placement.demanded[gpu] = if self.forced || count == 0 { 0 } else { demanded };
+        }
+        placement
+    }
+
+    /// The layers that Ollama puts on the GPUs.
+    pub fn placed_layers(&self, settings: &Settings, headroom: u64) -> u32 {
+        self.most_layers(settings, |placement| placement.slack(&self.server.gpus) >= Some(headroom))
+    }
+
+    /// The most layers whose placement `accepts` takes.
+    pub fn most_layers(&self, settings: &Settings, accepts: impl Fn(&Placement) -> bool) -> u32 {
+        let counts: Vec<_> = (1..=self.layers).collect();
+        counts.partition_point(|&layers| accepts(&self.place(settings, layers))) as u32
+    }
+
+    /// What Ollama overlooks on one GPU, and would fill with layers if there were no headroom.
+    pub fn overlooked(&self, placement: &Placement, gpu: usize) -> u64 {
+        let (used, demanded) = (&placement.usage.gpus[gpu], placement.demanded[gpu]);
+        // Our allowance for the runtime is an upper bound, and no reason to doubt Ollama's.
+        let excess_runtime = used.runtime.saturating_sub(held_back(&self.server.gpus[gpu]));
+        match self.engine {
+            _ if demanded == 0 => 0,
+            Engine::LlamaServer => used.unseen_by_fitter,
+            _ => (used.itemised() - excess_runtime).saturating_sub(demanded),
+        }
+    }
+
+    /// The free bytes at which Ollama loads it beside another model, where less makes it unload that one.
+    pub fn admitted_at(&self, settings: &Settings, with_headroom: u64) -> u64 {
+        match self.engine {
+            Engine::LlamaServer => self.shape.predicted(self.applied(settings).context) / 4 * 5,
+            _ => with_headroom,
+        }
+    }
+
+    fn is_measured(&self) -> bool {
+        self.engine != Engine::LlamaRunner && self.server.release.measures()
+    }
+
+    /// The layers for each GPU, in the order of filling.
+    fn divide(&self, run: &Settings, spread: bool) -> Vec<u32> {
+        let (gpus, order) = (&self.server.gpus, &self.server.filling_order);
+        let is_server = self.engine == Engine::LlamaServer;
+        if gpus.len() < 2 || run.gpu_layers == 0 || (is_server && self.takes_one_gpu(run.context, spread)) {
+            return vec![run.gpu_layers];
+        }
+        let all = self.shape.layers();
+        let whole = self.usage(&Settings { gpu_layers: all as u32, ..run.clone() }, 1).gpus[0];
+        let room = |gpu: &Gpu| gpu.free.saturating_sub(self.fixed_demand(run, gpu, &whole) + self.least_headroom());
+        let mut rooms: Vec<u64> = order.iter().map(|&gpu| room(&gpus[gpu])).collect();
+        let mut sizes = match self.is_measured() {
+            true => self.shape.layers_sharing(whole.cache, run),
+            false => (0..all).map(|layer| self.shape.guessed_layer(layer, run)).collect(),
+        };
+        // Weights that belong to no layer, such as an encoder's, go to the first GPU or with the output layer.
+        let loose = (whole.weights + whole.cache).saturating_sub(sizes.iter().sum());
+        if is_server {
+            rooms[0] = rooms[0].saturating_sub(loose);
+        } else if self.is_measured() {
+            sizes[all - 1] += loose;
+        }
+        let placed = &sizes[self.first_layer(run)..][..run.gpu_layers as usize];
+        layout::divide(placed, &rooms, if spread || is_server { gpus.len() } else { 1 })
+    }
+
+    /// The output layer is the first to stay behind, then the leading blocks.
+    fn first_layer(&self, run: &Settings) -> usize {
+        self.shape.layers().saturating_sub(run.gpu_layers as usize + 1)
+    }
+
+    /// What Ollama sets aside on a GPU before it places any layer there.
+    fn fixed_demand(&self, run: &Settings, gpu: &Gpu, used: &GpuUse) -> u64 {
+        match self.engine {
+            Engine::LlamaServer => used.compute + used.runtime,
+            _ if self.is_measured() => held_back(gpu) + used.compute,
+            _ => held_back(gpu) + self.shape.guessed_graph(run) + self.shape.guessed_layer(0, run),
+        }
+    }
+}
+
+/// What Ollama never uses of a GPU, before 0.30.
+fn held_back(gpu: &Gpu) -> u64 {
+    if gpu.vendor == Vendor::Apple { 512 * MIB } else { 457 * MIB }
+}
+
+impl Placement {
+    /// The usage, with whatever more Ollama demands counted as compute.
+    pub fn into_usage(mut self, headroom: u64) -> Usage {
+        for (used, demanded) in self.usage.gpus.iter_mut().zip(self.demanded).filter(|(_, demanded)| *demanded > 0) {
+            used.compute += (demanded + headroom).saturating_sub(used.itemised());
+        }
+        self.usage
+    }
+
+    /// The least that any GPU has beyond Ollama's demand. `None`: one falls short.
+    pub fn slack(&self, gpus: &[Gpu]) -> Option<u64> {
+        let mut asked = gpus.iter().zip(&self.demanded).filter(|(_, demanded)| **demanded > 0);
+        asked.try_fold(u64::MAX, |least, (gpu, demanded)| Some(least.min(gpu.free.checked_sub(*demanded)?)))
+    }
+
+    /// Whether it really fits, with `reserve` to spare on each GPU that it uses.
+    pub fn fits(&self, gpus: &[Gpu], reserve: u64) -> bool {
+        gpus.iter().zip(&self.usage.gpus).all(|(gpu, used)| used.itemised() <= gpu.free.saturating_sub(reserve))
+    }
+}
