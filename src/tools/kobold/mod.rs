@@ -1,11 +1,173 @@
-//! `koboldcpp`.
+//! KoboldCpp: a release binary, or `python koboldcpp.py`.
 
-use super::{Habits, Tool};
+pub mod config_file;
+mod devices;
+mod engine;
+mod flags;
+mod models;
+pub mod options;
+mod placer;
+pub mod release;
+mod remarks;
+mod side;
+mod write;
+
+use std::ffi::OsStr;
+use std::net::{Ipv4Addr, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use self::devices::Devices;
+use self::engine::Engine;
+use self::models::Models;
+use self::options::Options;
+use self::placer::Placer;
+use self::release::Release;
+use self::side::Side;
+use self::write::KoboldWriter;
+use super::argparse::python::{self, Target};
+use super::{Habits, Host, Job, Tool, llama};
+use crate::command::CommandLine;
+use crate::http;
+use crate::note::Note;
+use crate::request::{Levers, Request};
 
 pub static TOOL: Tool = Tool {
-    name: "koboldcpp",
-    recognises: |command| command.name() == "koboldcpp",
-    read: |_, _| anyhow::bail!("koboldcpp is not supported"),
-    habits: |_| Habits::default(),
-    secret_flags: &[],
+    name: NAME,
+    recognises: |command| match python::target(command) {
+        Some((Target::Script(path), _)) => path.file_name().and_then(OsStr::to_str).is_some_and(is_its_name),
+        _ => is_its_name(command.name()),
+    },
+    read,
+    // A release binary is a parent that unpacks the server, and admin mode adds two more processes.
+    habits: |_| Habits { has_workers: true, out_of_memory: llama::OUT_OF_MEMORY, ..Habits::default() },
+    secret_flags: &["--password", "--adminpassword", "--hordekey", "--hordeconfig", "--agent-api-key"],
 };
+
+const NAME: &str = "koboldcpp";
+const DEFAULT_PORT: i64 = 5001;
+/// With one of these it loads nothing. A rewritten export would also be saved.
+const OTHER_TASKS: [&str; 7] =
+    ["--help", "--analyze", "--unpack", "--exportconfig", "--exporttemplate", "--testmemory", "--run-agent"];
+const OTHER_MODELS: [&str; 6] =
+    ["sdmodel", "whispermodel", "ttsmodel", "embeddingsmodel", "musicllm", "musicdiffusion"];
+
+fn is_its_name(name: &str) -> bool {
+    name.to_ascii_lowercase().starts_with(NAME)
+}
+
+fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+    let script = python::target(command);
+    let skip = script.map_or(0, |(_, skip)| skip);
+    // Asking for the version can take seconds, so what plainly loads nothing does not wait for it.
+    let as_newest = Options::parse(command, skip, Release::NEWEST);
+    if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || !options.names_a_file() && is_idle(options)) {
+        return Ok(None);
+    }
+    let release = match (script, host.executable) {
+        (Some((Target::Script(path), _)), _) => Release::of_script(path),
+        (None, Some(executable)) => Release::of_executable(executable, host.env),
+        _ => None,
+    };
+    let mut options = match release {
+        Some(release) if release != Release::NEWEST => Options::parse(command, skip, release)?,
+        _ => as_newest?,
+    };
+    let hub = host.hub();
+    options.apply_files(|options, name| {
+        let source = models::unless_skipped(options, name, &hub)?;
+        source.map(|source| Ok((source.to_string(), source.read_text(config_file::FILE_LIMIT)?))).transpose()
+    })?;
+    if has_other_task(&options) || is_idle(&options) {
+        return Ok(None);
+    }
+    let mut job = job(options, command, host)?;
+    if release.is_none() && host.executable.is_some() {
+        job.notes.push(Note::Info(format!("it did not tell its version, so {} is assumed", Release::NEWEST)));
+    }
+    Ok(Some(job))
+}
+
+fn has_other_task(options: &Options) -> bool {
+    OTHER_TASKS.iter().any(|flag| options.parsed.has(flag))
+}
+
+/// It opens the GUI, whose choices cannot be seen from here, or serves without a model.
+fn is_idle(options: &Options) -> bool {
+    // A flag that we do not know may have swallowed the model's name.
+    let may_name_one = options.parsed.unknown.iter().any(|given| !given.values.is_empty());
+    let names_a_model = options.is_on("model_param") || OTHER_MODELS.iter().any(|key| options.is_on(key));
+    options.is_on("showgui") || options.text("rpcmode") == Some("host") || !(names_a_model || may_name_one)
+}
+
+fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
+    let Some(name) = options.word("model_param") else {
+        match options.parsed.unknown.first() {
+            Some(given) => bail!("`{}` is not a flag of {}", given.spelling, options.release),
+            None => bail!("it names no text model, and the others are counted only beside one"),
+        }
+    };
+    let port = port(&options)?;
+    ensure_visible(&options, port, host)?;
+    let hub = host.hub();
+    let models = Models::read(&options, name, &hub)?;
+    let machine = host.machine()?;
+    let devices = Devices::new(&options, machine, host.env, command.name().contains("nocuda"))?;
+    let load = engine::load(&options, &models, &devices)?;
+    let asked = engine::asked(&options, &load, &devices)?;
+    let side = Side::read(&options, &models, &devices, asked.flash, &hub)?;
+    let mut placer = Placer::of(&options, &load, &side, &host.options.policy)?;
+
+    let levers = engine::levers(&options, &load, &asked);
+    let notes = [models.notes, remarks::on(&options, &load, &asked)].concat();
+    let guessed = || side.kinds.first().map(|kind| format!("the {kind} model's share is an allowance, not a sum"));
+    let (layers, rough) = (load.model.layers, load.rough().or_else(guessed));
+    let engine = Engine::new(&options, load, &side.bytes)?;
+    let levers = Levers { fitter: placer.fitter(&engine, &asked), ..levers };
+    let origin = http::local_origin(options.text("host"), port.into());
+    Ok(Job {
+        model: models.source.to_string(),
+        file: models.source.path().map(Into::into),
+        notes,
+        ready_url: (!options.is_on("ssl")).then(|| format!("{origin}/api/extra/version")),
+        advisory: false,
+        writer: Box::new(KoboldWriter {
+            contexts: engine::contexts(&options)?,
+            free: devices.gpus.iter().map(|gpu| gpu.free).collect(),
+            asked: asked.clone(),
+            options,
+            placer,
+        }),
+        request: Request {
+            asked,
+            levers,
+            gpus: devices.gpus,
+            ram: machine.ram,
+            workload: Box::new(engine),
+            layers,
+            rough,
+        },
+    })
+}
+
+fn port(options: &Options) -> Result<u16> {
+    let read = |key| options.number(key, 0..=u16::MAX.into());
+    let positional = read("port_param")?.filter(|&port| port != DEFAULT_PORT);
+    Ok(positional.or(read("port")?).unwrap_or(DEFAULT_PORT) as u16)
+}
+
+/// Fails where the devices, or their free memory at the time of the load, cannot be seen from here.
+fn ensure_visible(options: &Options, port: u16, host: &Host) -> Result<()> {
+    ensure!(options.text("rpcmode") != Some("connect"), "{} adds GPUs of other machines", options.origin("rpcmode"));
+    ensure!(!options.is_on("useclblast"), "{} picks an OpenCL device", options.origin("useclblast"));
+    ensure!(!options.is_on("autoswapmode"), "{} loads models on demand", options.origin("autoswapmode"));
+    let is_taken =
+        || TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), Duration::from_millis(100)).is_ok();
+    ensure!(
+        !(options.is_on("singleinstance") && host.options.vram.is_none() && is_taken()),
+        "{} will first stop the server on port {port}, whose VRAM is not yet free",
+        options.origin("singleinstance")
+    );
+    Ok(())
+}

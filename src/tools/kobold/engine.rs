@@ -1,0 +1,193 @@
+//! What KoboldCpp asks of llama.cpp, in the estimate's terms.
+
+use anyhow::{Context, Result, bail};
+
+use super::devices::{Devices, MOST_MOVED_BLOCKS};
+use super::models::Models;
+use super::options::Options;
+use super::release::Release;
+use crate::estimate::ggml::{Draft, Load, Prepared, Spread};
+use crate::estimate::{Usage, Workload};
+use crate::request::{
+    BatchLever, CacheType, CacheTypes, ContextLever, Flash, Levers, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings,
+};
+use crate::size::MIB;
+
+/// Cells that it adds to the context, and to a window, against fragmentation. Each is then rounded up.
+const SPARE_CELLS: u64 = 128;
+const CELL_STEP: u64 = 256;
+const CONTEXT_STEP: u64 = 1024;
+const DEFAULT_BATCH: u32 = 512;
+const LEAST_BATCH: u32 = 128;
+const DEFAULT_DRAFT_TOKENS: u32 = 8;
+/// What `--smartcache` keeps without a count.
+const DEFAULT_SNAPSHOTS: u32 = 5;
+
+/// The least that its parser takes; and the least that `--agent` leaves, whatever is asked.
+pub fn least_context(options: &Options) -> u64 {
+    if options.is_on("agent") { 32768 } else { 256 }
+}
+
+/// The context of one request, and the pool that parallel requests share, if it is set.
+pub fn contexts(options: &Options) -> Result<(u64, Option<u64>)> {
+    let read = |key| anyhow::Ok(Some(u64::from(options.count(key, MAX_CONTEXT as u32)?)).filter(|&tokens| tokens > 0));
+    let each = read("contextsize")?.unwrap_or(options.release.default_context()).max(least_context(options));
+    Ok((each, if options.count("parallelrequests", MAX_SLOTS)? > 1 { read("paralleltotalcontext")? } else { None }))
+}
+
+/// `None`: KoboldCpp decides.
+pub fn layers(options: &Options, key: &str) -> Result<Option<u32>> {
+    let count = options.number(key, i64::MIN..=i64::MAX)?.filter(|&count| count != -1);
+    Ok(count.map(|count| count.try_into().unwrap_or(u32::MAX)))
+}
+
+/// `--autofit` discards whatever else says where weights go.
+pub fn asked(options: &Options, load: &Load, devices: &Devices) -> Result<Settings> {
+    let (model, is_placed) = (&load.model, !options.is_on("autofit"));
+    let (each, pool) = contexts(options)?;
+    let requests = options.count("parallelrequests", MAX_SLOTS - 1)?;
+    let batch = options.number("batchsize", -1..=MAX_BATCH.into())?.map_or(DEFAULT_BATCH, |size| size.max(1) as u32);
+    let physical = Some(options.count("ubatchsize", MAX_BATCH)?).filter(|&size| size > 0);
+    let flashes = match options.release >= Release::FLASH_BY_DEFAULT {
+        true => !options.is_on("noflashattention"),
+        false => options.is_on("flashattention"),
+    };
+    let layers = layers(options, "gpulayers")?.filter(|_| is_placed).unwrap_or(u32::MAX);
+    let experts = if is_placed { options.count("moecpu", u32::MAX)? } else { 0 };
+    let lowvram_word = !options.offers("lowvram") && options.has_word("usecuda", "lowvram");
+    Ok(Settings {
+        context: each.max(pool.unwrap_or(0)),
+        // Beside parallel requests, one more sequence serves those that cannot be batched.
+        slots: if requests > 1 { requests + 1 } else { 1 },
+        cache: CacheTypes::both(cache_type(options)?),
+        flash: if flashes { Flash::On } else { Flash::Off },
+        batch: batch.min(physical.unwrap_or(batch)),
+        gpu_layers: if load.gpus.is_empty() { 0 } else { layers.min(model.layers) },
+        split: devices.split(options)?.filter(|_| is_placed),
+        cpu_experts: experts.min(MOST_MOVED_BLOCKS).min(model.expert_blocks),
+        cache_on_gpu: !(lowvram_word || options.offers("lowvram") && options.is_on("lowvram")),
+        projector_on_gpu: !options.is_on("mmprojcpu"),
+        ..Settings::default()
+    })
+}
+
+fn cache_type(options: &Options) -> Result<CacheType> {
+    let name = options.text("quantkv").unwrap_or("0").to_lowercase();
+    let name = match name.as_str() {
+        "0" => "f16",
+        "1" => "q8_0",
+        "2" => "q4_0",
+        "3" => "bf16",
+        name @ ("f16" | "bf16" | "q8_0" | "q5_1" | "q4_0") => name,
+        _ => bail!("{}: `{name}` is not one of KoboldCpp's cache types", options.origin("quantkv")),
+    };
+    CacheType::named(name).context("unknown cache type")
+}
+
+pub fn load(options: &Options, models: &Models, devices: &Devices) -> Result<Load> {
+    let release = options.release;
+    let small_windows = match release >= Release::SMALL_WINDOWS {
+        true => !options.is_on("noswa"),
+        false => options.is_on("useswa") && release >= Release::WINDOWS_STOP_SHIFTING,
+    };
+    let mapped = if release >= Release::COPIES_WEIGHTS { options.is_on("usemmap") } else { !options.is_on("nommap") };
+    let window_padding = u64::from(options.count("swapadding", MAX_CONTEXT as u32)?);
+    let plain = |model| Load {
+        full_windows: !small_windows,
+        extra_cells: SPARE_CELLS,
+        extra_window_cells: (SPARE_CELLS + window_padding).next_multiple_of(CELL_STEP),
+        mapped: mapped && !options.is_on("usemlock"),
+        ..Load::new(release.build(), model, devices.gpus.clone())
+    };
+    let draft_layers = layers(options, "draftgpulayers")?.unwrap_or(u32::MAX);
+    let draft = models.draft.clone().map(|model| Draft {
+        gpu_layers: draft_layers.min(model.layers),
+        gpu_indices: (0..devices.gpus.len()).collect(),
+        cache: None,
+        context: None,
+        load: plain(model),
+    });
+    let drafts_itself = options.is_on("usemtp") && draft.is_none() && models.main.blocks.iter().any(|b| b.predicts);
+    let draft_tokens = options.number("draftamount", 0..=MAX_SLOTS.into())?.map_or(DEFAULT_DRAFT_TOKENS, |n| n as u32);
+    Ok(Load {
+        spread: devices.spread(options),
+        overrides: if options.is_on("autofit") { Vec::new() } else { devices.overrides(options)? },
+        contexts: if options.is_on("enableguidance") { 2 } else { 1 },
+        projector: models.projector.clone(),
+        projector_flashes: !devices.is_cuda,
+        adapters: models.adapter.iter().cloned().collect(),
+        draft: draft.map(Box::new),
+        self_draft_tokens: drafts_itself.then_some(draft_tokens),
+        ..plain(models.main.clone())
+    })
+}
+
+pub fn levers(options: &Options, load: &Load, asked: &Settings) -> Levers {
+    let on_gpu = !load.gpus.is_empty();
+    let origin = if options.is_on("contextsize") { Origin::Typed } else { Origin::Default };
+    // An image must fit one batch.
+    let least_batch = if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH };
+    Levers {
+        split: load.spread == Spread::Layers,
+        // Once it is on by default, it is off only by choice, and no flag undoes that.
+        flash: options.release < Release::FLASH_BY_DEFAULT && load.supports_flash(),
+        context: (asked.context > least_context(options)).then_some(ContextLever {
+            origin,
+            divided: false,
+            step: CONTEXT_STEP,
+        }),
+        caches: load.smaller_caches(),
+        caches_need_flash: true,
+        experts: if on_gpu && options.offers("moecpu") { load.model.expert_blocks.min(MOST_MOVED_BLOCKS) } else { 0 },
+        batch: Some(BatchLever { default: DEFAULT_BATCH, least: least_batch }),
+        projector: on_gpu && load.projector.is_some() && options.offers("mmprojcpu"),
+        layers: on_gpu,
+        cache_to_ram: on_gpu && options.offers("lowvram"),
+        ..Levers::default()
+    }
+}
+
+/// llama.cpp's memory, and what KoboldCpp adds to it.
+pub struct Engine {
+    text: Prepared,
+    /// For each GPU.
+    side_bytes: Vec<u64>,
+    least_context: u64,
+    has_guidance: bool,
+    snapshots: u32,
+}
+
+impl Engine {
+    pub fn new(options: &Options, load: Load, side_bytes: &[u64]) -> Result<Self> {
+        let expert_cache = u64::from(options.count("moe_cache_mib", u32::MAX)?) * MIB;
+        Ok(Self {
+            side_bytes: side_bytes.iter().map(|bytes| bytes + expert_cache / side_bytes.len() as u64).collect(),
+            least_context: least_context(options),
+            has_guidance: load.contexts > 1,
+            snapshots: match options.count("smartcache", MAX_SLOTS)? {
+                1 => DEFAULT_SNAPSHOTS,
+                count => count,
+            },
+            text: load.prepare(),
+        })
+    }
+}
+
+impl Workload for Engine {
+    fn usage(&self, settings: &Settings) -> Usage {
+        let mut settings = Settings { context: settings.context.max(self.least_context), ..settings.clone() };
+        if settings.flash == Flash::Off && settings.cache.value.is_quantised() {
+            settings.cache.value = CacheType::F16;
+        }
+        let mut usage = self.text.usage(&settings);
+        for (used, side) in usage.gpus.iter_mut().zip(&self.side_bytes) {
+            // Autofit counts one context only.
+            let guidance = if self.has_guidance { (used.cache + used.compute) / 2 } else { 0 };
+            used.weights += side;
+            used.unseen_by_fitter += side + guidance;
+            usage.ram.prompt_cache =
+                usage.ram.prompt_cache.saturating_add(used.cache.saturating_mul(self.snapshots.into()));
+        }
+        usage
+    }
+}

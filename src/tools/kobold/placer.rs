@@ -1,0 +1,121 @@
+//! Who decides how many layers go to the GPU: the command, autofit, or KoboldCpp's rule of thumb.
+
+use anyhow::Result;
+
+use super::engine::{self, Engine};
+use super::options::Options;
+use super::release::Release;
+use super::side::{self, Side};
+use crate::estimate::Workload;
+use crate::estimate::ggml::Load;
+use crate::machine::Vendor;
+use crate::plan::Policy;
+use crate::request::{Fitter, Settings};
+use crate::size::{GIB, MIB};
+
+/// What autofit leaves free on each GPU. Only the first's can be changed.
+pub const USUAL_PADDING: u64 = GIB;
+
+pub enum Placer {
+    Command,
+    Autofit(Autofit),
+    /// It is trusted only where it is sure to put every layer on the GPU.
+    Guess(Guess),
+}
+
+pub struct Autofit {
+    /// `--autofit` is on, so a layer count would be discarded.
+    pub is_forced: bool,
+    pub padding: u64,
+    /// What KoboldCpp adds to the padding for side models, and for a projector on the GPU.
+    side: u64,
+    projector: u64,
+    projector_stays_counted: bool,
+}
+
+pub struct Guess {
+    /// The memory of the smallest GPU, less all that the rule sets aside.
+    room: f64,
+    file: f64,
+    blocks: f64,
+    kv_heads: f64,
+    head_size: f64,
+}
+
+impl Placer {
+    pub fn of(options: &Options, load: &Load, side: &Side, policy: &Policy) -> Result<Self> {
+        let release = options.release;
+        let is_forced = options.is_on("autofit");
+        // On a Mac, -1 stands for every layer.
+        let is_metal = load.gpus.iter().any(|gpu| gpu.vendor == Vendor::Apple);
+        if load.gpus.is_empty() || !is_forced && (is_metal || engine::layers(options, "gpulayers")?.is_some()) {
+            return Ok(Self::Command);
+        }
+        let projector = load.projector.as_ref().map_or(0, |projector| side::usual_allowance(projector.file_bytes));
+        let is_implied = release >= Release::IMPLICIT_AUTOFIT
+            && !["tensor_split", "overridetensors", "ffncpu"].iter().any(|key| options.is_on(key))
+            && !(release >= Release::EXPERTS_STOP_AUTOFIT && options.is_on("moecpu"));
+        let others_need_more = load.gpus.len() > 1
+            && (load.contexts > 1
+                || load.draft.is_some()
+                || side.bytes[1..].iter().any(|&bytes| bytes > 0)
+                || policy.reserve > 0
+                || policy.ceiling.is_some());
+        if !is_forced && (!is_implied || others_need_more) {
+            return Ok(Self::Guess(Guess::new(load, side.set_aside + projector)));
+        }
+        // The implicit autofit ignores a padding.
+        let padding = options.number("autofitpadding", 0..=u32::MAX.into())?.filter(|_| is_forced);
+        Ok(Self::Autofit(Autofit {
+            is_forced,
+            padding: padding.map_or(USUAL_PADDING, |mib| mib as u64 * MIB),
+            side: side.set_aside,
+            projector,
+            projector_stays_counted: release < Release::MEASURES_PROJECTOR,
+        }))
+    }
+
+    /// Autofit as the ladder sees it.
+    pub fn fitter(&mut self, engine: &Engine, asked: &Settings) -> Option<Fitter> {
+        let Self::Autofit(autofit) = self else { return None };
+        let usage = |projector_on_gpu| engine.usage(&Settings { projector_on_gpu, ..asked.clone() });
+        let with_projector = usage(true).gpus;
+        if !autofit.projector_stays_counted {
+            autofit.projector = with_projector[0].itemised().saturating_sub(usage(false).gpus[0].itemised());
+        }
+        let mut margins = vec![USUAL_PADDING; with_projector.len()];
+        margins[0] = autofit.padding + autofit.added(asked);
+        Some(Fitter { margins, places_layers: true, shortens_context: false })
+    }
+}
+
+impl Autofit {
+    /// What KoboldCpp itself adds to the padding.
+    pub fn added(&self, settings: &Settings) -> u64 {
+        let projector = if settings.projector_on_gpu || self.projector_stays_counted { self.projector } else { 0 };
+        (self.side + projector).next_multiple_of(MIB)
+    }
+}
+
+/// The rule's factors are the most cautious that any release has had.
+impl Guess {
+    fn new(load: &Load, set_aside: u64) -> Self {
+        let free = load.gpus.iter().map(|gpu| gpu.free).min().unwrap_or(0);
+        let blocks = &load.model.blocks;
+        Self {
+            room: free as f64 - set_aside as f64 - 1.5 * GIB as f64,
+            file: load.model.file_bytes as f64,
+            blocks: blocks.len() as f64,
+            kv_heads: blocks.iter().map(|block| block.kv_heads).max().unwrap_or(0) as f64,
+            head_size: blocks.iter().map(|block| block.key_size.max(block.value_size)).fold(128, u64::max) as f64,
+        }
+    }
+
+    /// It knows nothing of a quantised cache, sliding windows, or experts in RAM.
+    pub fn takes_every_layer(&self, settings: &Settings) -> bool {
+        let for_each_head = 4.0 * self.blocks * self.head_size * settings.context as f64;
+        let compute = 1.55 * for_each_head * f64::from(settings.batch.max(512)) / 128.0;
+        let model = self.file + 1.15 * for_each_head * self.kv_heads;
+        (self.room - compute) / model * self.blocks >= self.blocks + 1.0
+    }
+}

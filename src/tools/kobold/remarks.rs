@@ -1,0 +1,37 @@
+//! Traps in a command that the ladder will not mend, since the user asked for them.
+
+use super::options::Options;
+use super::release::Release;
+use crate::estimate::ggml::Load;
+use crate::note::Note;
+use crate::request::{Flash, Settings};
+
+pub fn on(options: &Options, load: &Load, asked: &Settings) -> Vec<Note> {
+    let release = options.release;
+    let mut notes = Vec::new();
+    for (key, (spelling, file)) in &options.overruled {
+        let flag = options.flag(key).unwrap_or_default();
+        notes.push(Note::Warning(format!(
+            "{release} takes the value in {file} over `{spelling}`; only `{flag}`, as a word of its own, wins"
+        )));
+    }
+    if let Some(given) = options.parsed.unknown.first() {
+        notes.push(Note::Warning(format!("`{}` is not a flag of {release}, so it is not counted", given.spelling)));
+    }
+    if asked.flash == Flash::Off && asked.cache.key.is_quantised() {
+        notes.push(Note::Warning("without flash attention, KoboldCpp quantises at most the cache's keys".into()));
+    }
+    if asked.flash == Flash::Off && release >= Release::FLASH_BY_DEFAULT && load.supports_flash() {
+        let text = "turns flash attention off, which costs memory and rules out a smaller KV cache";
+        notes.push(Note::Hint(format!("{} {text}", options.origin("noflashattention"))));
+    }
+    if load.full_windows && load.model.window > 0 && options.offers("useswa") {
+        let advice = match release >= Release::SMALL_WINDOWS {
+            true => format!("without {}", options.origin("noswa")),
+            false => "with `--useswa`".into(),
+        };
+        notes
+            .push(Note::Hint(format!("{advice}, this model's KV cache is much smaller, but its context cannot shift")));
+    }
+    notes
+}
