@@ -11,7 +11,7 @@ use crate::env::Env;
 use crate::launch::find;
 use crate::note::Note;
 use crate::options::{Options, Sources};
-use crate::plan::{Budget, Margin, Outcome, Planner};
+use crate::plan::{Budget, Outcome, Planner};
 use crate::state::learned;
 use crate::tools::{Host, Job, Rewrite, TOOLS, Tool};
 
@@ -80,10 +80,7 @@ impl<'a> Guard<'a> {
         let host = Host::new(self.env, &self.options, self.executable.as_deref(), circumstances.patience);
         let Some(mut job) = (tool.read)(&self.typed, &host)? else { return Ok(None) };
 
-        let mut options = self.sources.resolve(Some(tool.name), Some(&job.model));
-        if job.writer.drops_margin() {
-            options.policy.margin = Margin::Exact;
-        }
+        let options = self.sources.resolve(Some(tool.name), Some(&job.model));
         let mut budget = Budget::new(&job.request, &options.policy);
         budget.add_shortfall(&learned::recall(self.env, tool, &mut job));
         budget.add_shortfall(&circumstances.shortfall);

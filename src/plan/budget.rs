@@ -46,9 +46,10 @@ impl Budget {
         }
     }
 
-    /// File size × margin + KV cache; 0 with an exact margin.
+    /// File size × margin + KV cache; 0 with an exact margin, or with no share of a file to apply it to.
     pub fn rule(&self, used: &GpuUse) -> u64 {
         match self.margin {
+            Margin::Factor(_) if used.file == 0 => 0,
             Margin::Factor(factor) => ((used.file as f64 * factor).round() as u64).saturating_add(used.cache),
             Margin::Exact => 0,
         }

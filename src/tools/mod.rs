@@ -72,11 +72,6 @@ pub struct Job {
 }
 
 pub trait Writer {
-    /// The tool would take the margin's room whatever the plan, so only the itemised estimate counts.
-    fn drops_margin(&self) -> bool {
-        false
-    }
-
     /// Adds the changes that concern no single load, such as how many models may be loaded together.
     fn amend(&self, _plan: &mut Plan) {}
 

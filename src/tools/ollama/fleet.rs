@@ -53,7 +53,12 @@ impl Workload for Fleet {
     fn usage(&self, settings: &Settings) -> Usage {
         let moved = self.all_layers.saturating_sub(settings.gpu_layers);
         let usages = self.members.iter().map(|member| {
-            member.place(settings, member.layers.saturating_sub(moved)).into_usage(member.least_headroom())
+            let mut usage =
+                member.place(settings, member.layers.saturating_sub(moved)).into_usage(member.least_headroom());
+            if !member.keeps_margin.get() {
+                usage.gpus.iter_mut().for_each(|used| used.file = 0);
+            }
+            usage
         });
         usages.reduce(|one, other| self.worse(one, &other)).unwrap_or_default()
     }

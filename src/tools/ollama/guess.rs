@@ -57,7 +57,7 @@ impl Shape {
 
     /// Before 0.30, whether Ollama lets it use flash attention.
     pub fn allows_flash(&self) -> bool {
-        self.key == self.value && !["gemma2", "grok"].contains(&self.architecture.as_str())
+        self.key > 0.0 && self.key == self.value && !["gemma2", "grok"].contains(&self.architecture.as_str())
     }
 
     /// The size of each layer, if the blocks' caches come to `cache`.

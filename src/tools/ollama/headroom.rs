@@ -43,16 +43,14 @@ pub fn is_crowded(selection: &Selection, settings: &Settings, headroom: Option<u
     if settings.loaded_models < 2 || staying.len() < 2 {
         return false;
     }
-    let free: u64 = server.gpus.iter().map(|gpu| gpu.free).sum();
     // For each model: what it leaves to a second, and the free memory at which it is admitted although it is short.
     let figures = staying.iter().map(|runner| {
-        let placement = runner.place(settings, runner.layers);
+        let whole = runner.place(settings, runner.layers);
         let headroom = headroom.unwrap_or(runner.headroom());
-        let used_gpus = || (0..server.gpus.len()).filter(|&gpu| placement.demanded[gpu] > 0);
-        let with = |extra: &dyn Fn(usize) -> u64| used_gpus().map(|gpu| placement.demanded[gpu] + extra(gpu)).sum();
-        let needs = with(&|gpu| headroom.max(runner.overlooked(&placement, gpu) + policy.reserve));
-        let taken: u64 = placement.usage.gpus.iter().map(|used| used.itemised()).sum();
-        (&runner.blob, free.saturating_sub(taken), runner.admitted_at(settings, with(&|_| headroom))..needs)
+        let needs = whole.demanded_with(|gpu| headroom.max(runner.overlooked(&whole, gpu) + policy.reserve));
+        let taken = whole.usage.gpus.iter().map(|used| used.itemised()).sum();
+        let left = server.left_beside(taken, runner.booked(settings, &whole));
+        (&runner.blob, left, runner.admitted_at(settings, &whole, headroom)..needs)
     });
     let figures: Vec<_> = figures.collect();
     figures

@@ -70,11 +70,18 @@ impl Runner {
     }
 
     /// The free bytes at which Ollama loads it beside another model, where less makes it unload that one.
-    pub fn admitted_at(&self, settings: &Settings, with_headroom: u64) -> u64 {
+    pub fn admitted_at(&self, settings: &Settings, whole: &Placement, headroom: u64) -> u64 {
         match self.engine {
             Engine::LlamaServer => self.shape.predicted(self.applied(settings).context) / 4 * 5,
-            _ => with_headroom,
+            _ => whole.demanded_with(|_| headroom),
         }
+    }
+
+    /// The VRAM that Ollama books for it once it is loaded.
+    pub fn booked(&self, settings: &Settings, placement: &Placement) -> u64 {
+        let spare = if self.is_measured() { 0 } else { self.shape.guessed_layer(0, &self.applied(settings)) };
+        let gpus = self.server.gpus.iter().zip(&placement.demanded);
+        gpus.map(|(gpu, demanded)| demanded.saturating_sub(held_back(gpu) + spare)).sum()
     }
 
     fn is_measured(&self) -> bool {
@@ -134,6 +141,12 @@ impl Placement {
             used.compute += (demanded + headroom).saturating_sub(used.itemised());
         }
         self.usage
+    }
+
+    /// The demand on all GPUs together, with `extra` on each that it uses.
+    pub fn demanded_with(&self, extra: impl Fn(usize) -> u64) -> u64 {
+        let used = self.demanded.iter().enumerate().filter(|(_, demanded)| **demanded > 0);
+        used.map(|(gpu, demanded)| demanded + extra(gpu)).sum()
     }
 
     /// The least that any GPU has beyond Ollama's demand. `None`: one falls short.

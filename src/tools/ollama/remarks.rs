@@ -8,7 +8,7 @@ use super::selection::Selection;
 use super::server::Server;
 use super::variables::FLASH;
 use crate::note::Note;
-use crate::plan::{Knob, Margin, Plan, Policy};
+use crate::plan::{self, Keep, Knob, Plan};
 use crate::request::{Flash, Settings};
 use crate::size::Size;
 
@@ -29,9 +29,10 @@ pub fn outlook(selection: &Selection, applied: Option<&Plan>) -> Vec<Note> {
     let settings = applied.map_or(&server.settings, |plan| &plan.settings);
     let headroom = applied.and_then(|_| headroom::needed(selection, settings));
     let mut fates: BTreeMap<Fate, Vec<String>> = BTreeMap::new();
-    for runner in left_out.iter().chain(staying.iter().filter(|_| applied.is_none() || selection.drops_margin)) {
+    for runner in left_out.iter().chain(staying.iter().filter(|runner| applied.is_none() || !runner.keeps_margin.get()))
+    {
         let (fate, detail) = fate(runner, settings, headroom.unwrap_or(runner.headroom()));
-        if fate != Fate::Tight || selection.drops_margin || selection.overflow(runner, settings) > 0 {
+        if fate != Fate::Tight || !runner.keeps_margin.get() || selection.overflow(runner, settings) > 0 {
             fates.entry(fate).or_default().push(described(runner, detail));
         }
     }
@@ -45,6 +46,11 @@ pub fn outlook(selection: &Selection, applied: Option<&Plan>) -> Vec<Note> {
     };
     let mut notes: Vec<_> = fates.into_iter().map(warning).collect();
     notes.extend(applied.map(|plan| choice(selection, plan)).unwrap_or_default());
+    if applied.is_some_and(|plan| plan.changes.contains(&Knob::Headroom)) {
+        notes.push(Note::Info(
+            "without more headroom, Ollama would put layers in VRAM that is reserved or needed".into(),
+        ));
+    }
     if server.settings.flash == Flash::Off && staying.iter().chain(left_out).any(|runner| runner.supports_flash()) {
         notes.push(Note::Hint(format!("{FLASH} turns flash attention off; with it, and an 8-bit cache, more fits")));
     }
@@ -53,18 +59,15 @@ pub fn outlook(selection: &Selection, applied: Option<&Plan>) -> Vec<Note> {
 
 /// Which models the plan is for, and how to choose others.
 fn choice(selection: &Selection, plan: &Plan) -> Vec<Note> {
-    let Selection { policy, staying, left_out, .. } = selection;
+    let Selection { staying, left_out, .. } = selection;
     let Some(limit) = staying.first() else { return Vec::new() };
     let mut notes = vec![Note::Info(match (staying.len(), left_out.len()) {
         (1, 0) => format!("planned for {}", limit.name),
         (kept, 0) => format!("planned for {kept} models; {} sets the limit", limit.name),
         (kept, others) => format!("planned for {kept} of {} models; {} sets the limit", kept + others, limit.name),
     })];
-    let exact = Policy { margin: Margin::Exact, ..policy.clone() };
-    let rescued = left_out.iter().filter(|runner| policy.margin != Margin::Exact && selection.can_stay(runner, &exact));
-    let names: Vec<_> = rescued.map(|runner| runner.name.to_string()).collect();
-    if !names.is_empty() {
-        notes.push(Note::Hint(format!("`--margin exact` would plan for {} too", listed(&names))));
+    if plan.changes.contains(&Knob::LoadedModels) {
+        notes.push(Note::Info("Ollama would load a second model into less room than it needs".into()));
     }
     if staying.len() > 1 && plan.changes.contains(&Knob::Context) {
         notes.push(Note::Hint("`--model NAME` plans for only the models that you use".into()));
@@ -83,7 +86,7 @@ fn fate(runner: &Runner, settings: &Settings, headroom: u64) -> (Fate, Option<St
             Some(format!("{} in RAM, of {} available", Size(placement.usage.ram.resident), Size(ram.available))),
         )
     } else if (runner.forced || overlooks) && !placement.fits(gpus, 0) {
-        (Fate::Fails, runner.forced.then(|| format!("its Modelfile sets num_gpu {}", runner.layers)))
+        (Fate::Fails, runner.forced.then(|| "its Modelfile sets num_gpu".into()))
     } else if layers < runner.layers {
         (Fate::Spills, Some(format!("about {layers} of {} layers on the GPU", runner.layers)))
     } else {
@@ -110,13 +113,20 @@ pub fn listed(names: &[String]) -> String {
 }
 
 /// How a client's user can make the changes that it cannot.
-pub fn remedies(plan: &Plan, spellings: &[(Knob, String)]) -> Vec<Note> {
+pub fn remedies(selection: &Selection, spellings: &[(Knob, String)]) -> Vec<Note> {
     let mut hints = Vec::new();
     if spellings.iter().any(|(_, spelling)| spelling.contains('=')) {
         hints.push("the server reads these variables at its start; `vramguard ollama serve` sets them".to_owned());
     }
-    if plan.changes.contains(&Knob::Context) {
-        hints.push(format!("in the chat, `/set parameter num_ctx {}` sets the context", plan.settings.context));
+    let mut context_alone = selection.policy.clone();
+    context_alone.keep.extend([Keep::Split, Keep::Flash, Keep::Kv, Keep::Slots]);
+    if let Ok(plan) = plan::plan(&selection.request(), &context_alone)
+        && plan.changes == [Knob::Context]
+    {
+        hints.push(format!(
+            "with no restart, `/set parameter num_ctx {}` in the chat makes it fit",
+            plan.settings.context
+        ));
     }
     hints.into_iter().map(Note::Hint).collect()
 }

@@ -32,9 +32,8 @@ pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Jo
     let url = address.local_url().with_context(|| format!("the server at {} is on another machine", address.host))?;
     let client = Client::new(url);
     let loaded = client.loaded()?;
-    let (same, others): (Vec<_>, Vec<_>) =
-        loaded.iter().partition(|loaded| Name::parse(&loaded.name).as_ref() == Some(&name));
-    if same.first().is_some_and(|loaded| loaded.size_vram >= loaded.size) {
+    let same = loaded.iter().find(|loaded| Name::parse(&loaded.name).as_ref() == Some(&name));
+    if same.is_some_and(|loaded| loaded.size_vram >= loaded.size) {
         return Ok(None);
     }
     let mut notes = Vec::new();
@@ -52,18 +51,19 @@ pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Jo
     let mut server = Server::new(release, &env, &unloaded(machine, &loaded))?;
     // The client's user can change the model's own context, so it is planned like the server's.
     let own_context = installed.take_context();
-    if let Some(context) = own_context.or(same.first().and_then(|loaded| loaded.context())) {
+    if let Some(context) = own_context.or(same.and_then(|loaded| loaded.context())) {
         (server.settings.context, server.context_origin) = (context, Origin::Typed);
     }
     let server = Rc::new(server);
     let runner = Runner::new(installed, &server);
-    match same.first() {
+    match same {
         Some(loaded) if !server.gpus.is_empty() && !runner.forced => {
             let (on_cpu, whole) = (Size(loaded.size - loaded.size_vram), Size(loaded.size));
-            notes.push(Note::Warning(format!("{name} is already loaded, with {on_cpu} of its {whole} on the CPU")));
+            let state = format!("{name} is loaded, with {on_cpu} of its {whole} on the CPU");
+            notes.push(Note::Warning(format!("{state}; after `ollama stop` it is placed afresh")));
         }
         Some(_) => {}
-        None => notes.extend(eviction(&runner, &server, Server::new(release, &env, machine)?, &others)),
+        None => notes.extend(eviction(&runner, &Server::new(release, &env, machine)?, &loaded)),
     }
     let selection = Selection::new(server, vec![runner], &host.options.policy);
     let audience = Audience::Client { modelfile_context: own_context.is_some() };
@@ -91,14 +91,15 @@ fn unloaded(machine: &Machine, loaded: &[Loaded]) -> Machine {
     machine
 }
 
-/// `now` is the server with the memory that is free while `others` are loaded.
-fn eviction(runner: &Runner, server: &Server, now: Server, others: &[&Loaded]) -> Option<Note> {
-    let placement = runner.place(&server.settings, runner.layers);
-    let demanded = placement.demanded.iter().filter(|bytes| **bytes > 0).map(|bytes| bytes + runner.headroom()).sum();
-    let is_short = runner.admitted_at(&server.settings, demanded) > now.gpus.iter().map(|gpu| gpu.free).sum();
-    let is_full = others.len() >= server.settings.loaded_models as usize;
-    let names: Vec<_> = others.iter().map(|loaded| loaded.name.clone()).collect();
+/// `now` is the server with the memory that is free while `loaded` are.
+fn eviction(runner: &Runner, now: &Server, loaded: &[Loaded]) -> Option<Note> {
+    let settings = &runner.server.settings;
+    let placement = runner.place(settings, runner.layers);
+    let left = now.left_beside(0, loaded.iter().map(Loaded::vram).sum());
+    let is_short = !now.gpus.is_empty() && runner.admitted_at(settings, &placement, runner.headroom()) > left;
+    let is_full = loaded.len() >= settings.loaded_models as usize;
+    let names: Vec<_> = loaded.iter().map(|loaded| loaded.name.clone()).collect();
     let victims = if names.len() > 1 { format!("one or more of {}", listed(&names)) } else { listed(&names) };
-    (!others.is_empty() && (is_full || (is_short && !server.gpus.is_empty())))
+    (!loaded.is_empty() && (is_full || is_short))
         .then(|| Note::Warning(format!("loading {} will evict {victims}", runner.name)))
 }

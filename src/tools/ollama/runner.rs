@@ -1,6 +1,6 @@
 //! One model as a server would load it: on which engine, and with which of the settings.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -50,6 +50,8 @@ pub struct Runner {
     pub forced: bool,
     /// The Modelfile's `num_ctx`.
     pub context: Option<u64>,
+    /// Cleared once it proves unable to leave the margin free.
+    pub keeps_margin: Cell<bool>,
     pub engine: Engine,
     pub shape: Shape,
     pub server: Rc<Server>,
@@ -98,6 +100,7 @@ impl Runner {
             layers: load.model.layers.min(parameters.gpu_layers().unwrap_or(u32::MAX)),
             forced: parameters.gpu_layers().is_some(),
             context: parameters.context(),
+            keeps_margin: Cell::new(true),
             engine,
             shape,
             server: server.clone(),
@@ -114,13 +117,18 @@ impl Runner {
     }
 
     pub fn supports_flash(&self) -> bool {
-        self.load.supports_flash()
-            && (self.engine == Engine::LlamaServer || (self.shape.allows_flash() && !self.load.embeddings))
+        self.load.supports_flash() && self.is_allowed_flash()
     }
 
-    /// Whether it still loads with this cache type. Before 0.30, Ollama falls back to f16 by itself.
+    /// Before 0.30, Ollama holds flash attention, and with it a quantised cache, back from some models.
+    fn is_allowed_flash(&self) -> bool {
+        self.engine == Engine::LlamaServer || (self.shape.allows_flash() && !self.load.embeddings)
+    }
+
+    /// Whether it still loads when the server is set to this cache type.
     pub fn tolerates(&self, cache: CacheType) -> bool {
-        (self.engine != Engine::LlamaServer && !self.supports_flash()) || self.load.smaller_caches().contains(&cache)
+        let has_cache = self.load.model.blocks.iter().any(|block| block.caches);
+        !has_cache || !self.is_allowed_flash() || self.load.smaller_caches().contains(&cache)
     }
 
     /// What Ollama leaves free for it, in the environment as typed.
@@ -164,7 +172,7 @@ impl Runner {
         match (self.engine, asked) {
             (Engine::LlamaServer, _) => asked,
             (Engine::LlamaRunner, Flash::Auto) if self.server.release.has_automatic_flash() => Flash::Auto,
-            (Engine::Own { flash_by_default: true }, Flash::Auto) | (_, Flash::On) if self.supports_flash() => {
+            (Engine::Own { flash_by_default: true }, Flash::Auto) | (_, Flash::On) if self.is_allowed_flash() => {
                 Flash::On
             }
             _ => Flash::Off,

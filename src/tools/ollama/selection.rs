@@ -13,8 +13,6 @@ use crate::request::{CacheType, Request, Settings};
 pub struct Selection {
     pub server: Rc<Server>,
     pub policy: Policy,
-    /// No model can leave the margin free. It is then no use: Ollama fills the GPUs to the brim with one that spills.
-    pub drops_margin: bool,
     /// The first sets the limit.
     pub staying: Vec<Rc<Runner>>,
     /// The first comes closest to fitting.
@@ -24,22 +22,26 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(server: Rc<Server>, runners: Vec<Runner>, policy: &Policy) -> Self {
-        let left_out: Vec<_> = runners.into_iter().map(Rc::new).collect();
-        let (caches, policy) = (fleet::tolerated_caches(&left_out), policy.clone());
-        let mut selection = Self { server, policy, drops_margin: false, staying: Vec::new(), left_out, caches };
-        selection.admit();
-        if selection.staying.is_empty() && selection.policy.margin != Margin::Exact {
-            (selection.policy.margin, selection.drops_margin) = (Margin::Exact, true);
-            selection.admit();
-        }
+        let runners: Vec<_> = runners.into_iter().map(Rc::new).collect();
+        let caches = fleet::tolerated_caches(&runners);
+        let mut selection = Self { server, policy: policy.clone(), staying: Vec::new(), left_out: Vec::new(), caches };
+        (selection.staying, selection.left_out) = runners.into_iter().partition(|runner| selection.can_stay(runner));
+        selection.reconcile();
         let mut left_out = mem::take(&mut selection.left_out);
         left_out.sort_by_cached_key(|runner| selection.overflow(runner, &selection.server.settings));
         Self { left_out, ..selection }
     }
 
-    /// Whether some settings would keep this model on the GPU, were it the only one.
-    pub fn can_stay(&self, runner: &Rc<Runner>, policy: &Policy) -> bool {
-        plan::plan(&self.request_for(slice::from_ref(runner)), policy).is_ok()
+    /// Whether some settings would keep this model on the GPU, were it the only one. The margin never costs it that
+    /// place: Ollama fills the GPUs to the brim with a model that spills, so nothing would be gained.
+    fn can_stay(&self, runner: &Rc<Runner>) -> bool {
+        let fits = || plan::plan(&self.request_for(slice::from_ref(runner)), &self.policy).is_ok();
+        fits() || (self.drop_margin(runner) && fits())
+    }
+
+    /// Whether there was one to drop.
+    fn drop_margin(&self, runner: &Runner) -> bool {
+        self.policy.margin != Margin::Exact && runner.keeps_margin.replace(false)
     }
 
     /// Where no model can stay, it is that of the one that comes closest.
@@ -47,11 +49,9 @@ impl Selection {
         self.request_for(if self.staying.is_empty() { self.left_out.get(..1).unwrap_or(&[]) } else { &self.staying })
     }
 
-    /// Moves the models that can stay to `staying`, with the one that sets the limit first. Two can want opposite
-    /// things, as when flash attention shrinks one and makes Ollama turn it off for the other; the neediest then goes.
-    fn admit(&mut self) {
-        let runners = mem::take(&mut self.left_out);
-        (self.staying, self.left_out) = runners.into_iter().partition(|runner| self.can_stay(runner, &self.policy));
+    /// Puts the model that sets the limit first. Two can want opposite things, as when flash attention shrinks one
+    /// and makes Ollama turn it off for the other; then the neediest gives way.
+    fn reconcile(&mut self) {
         while self.staying.len() > 1 {
             let outcome = plan::plan(&self.request(), &self.policy);
             let too_much = outcome.as_ref().map_or_else(|refusal| refusal.settings.clone(), |plan| self.beyond(plan));
@@ -60,6 +60,7 @@ impl Selection {
             self.staying = staying;
             match outcome {
                 Ok(_) => return,
+                Err(_) if self.drop_margin(&self.staying[0]) => {}
                 Err(_) => self.left_out.push(self.staying.remove(0)),
             }
         }

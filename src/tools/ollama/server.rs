@@ -67,6 +67,12 @@ impl Server {
         })
     }
 
+    /// What Ollama takes to be free on all GPUs, once models that it `believes` to need so much have `taken` more.
+    pub fn left_beside(&self, taken: u64, believes: u64) -> u64 {
+        let (free, total) = self.gpus.iter().fold((0, 0), |(free, total), gpu| (free + gpu.free, total + gpu.total));
+        u64::min(free - taken.min(free), total - believes.min(total))
+    }
+
     /// Whether this much headroom would move the default context to another tier.
     pub fn changes_tier(&self, headroom: u64) -> bool {
         self.context_origin == Origin::Default

@@ -45,10 +45,6 @@ pub fn job(typed: &CommandLine, selection: Selection, audience: Audience, model:
 }
 
 impl Writer for Environment {
-    fn drops_margin(&self) -> bool {
-        self.selection.drops_margin
-    }
-
     fn amend(&self, plan: &mut Plan) {
         let Selection { server, policy, staying, left_out, .. } = &self.selection;
         let headroom = headroom::needed(&self.selection, &plan.settings);
@@ -92,7 +88,7 @@ impl Writer for Environment {
             }
         }
         if self.audience != Audience::Server {
-            rewrite.notes = remarks::remedies(plan, &rewrite.spellings);
+            rewrite.notes = remarks::remedies(&self.selection, &rewrite.spellings);
         }
         rewrite
     }

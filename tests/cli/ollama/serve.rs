@@ -1,0 +1,343 @@
+//! The environment that `ollama serve` gets.
+
+use insta::assert_snapshot;
+use serde_json::json;
+
+use super::{NEW, OLD, check, install, install_layers, machine};
+use crate::support::Sandbox;
+use crate::support::gguf::{F16, Gguf, Q4_K, Shape};
+
+const MIB: u64 = 1 << 20;
+
+fn with_8b(cards: &[&str], release: &str, context: &str) -> Sandbox {
+    let mut sandbox = machine(cards, release);
+    install(&sandbox, "llama3.1:8b", &Gguf::llama_8b());
+    sandbox.set("OLLAMA_CONTEXT_LENGTH", context);
+    sandbox
+}
+
+fn cache_mib(sandbox: &Sandbox) -> u64 {
+    check(sandbox, "")["asked"]["gpus"][0]["kv_bytes"].as_u64().unwrap() / MIB
+}
+
+#[test]
+fn a_store_that_fits_changes_nothing() {
+    let sandbox = with_8b(&["3090"], OLD, "'32768'");
+    install(&sandbox, "qwen3:14b", &Gguf::qwen_14b());
+    assert_snapshot!(sandbox.run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: fits: needs 14.6 GiB of 23.7 GiB free, all 41 layers on the GPU
+    --- stdout
+    OLLAMA_CONTEXT_LENGTH='32768'
+    serve
+    ");
+}
+
+#[test]
+fn the_plan_satisfies_ollamas_own_guess() {
+    // 24576 tokens would fit the card, but the real server then keeps one layer on the CPU.
+    assert_snapshot!(with_8b(&["4060"], OLD, "32768").run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 11.2 GiB (4.3 GiB weights + 4.0 GiB KV cache + 2.9 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   context   32768 → 21504    OLLAMA_CONTEXT_LENGTH=21504
+    vramguard: now needs 7.7 GiB, all 33 layers on the GPU
+    vramguard: note: planned for llama3.1:8b
+    --- stdout
+    OLLAMA_CONTEXT_LENGTH=21504
+    OLLAMA_FLASH_ATTENTION=1
+    OLLAMA_KV_CACHE_TYPE=q8_0
+    serve
+    ");
+}
+
+#[test]
+fn the_limit_and_the_models_that_spill_are_named() {
+    let sandbox = with_8b(&["3060"], OLD, "32768");
+    install(&sandbox, "qwen3:14b", &Gguf::qwen_14b());
+    install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
+    assert_snapshot!(sandbox.run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 14.6 GiB (8.4 GiB file × 1.15 + 5.0 GiB KV cache); RTX 3060 has 11.8 GiB free
+    vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   context   32768 → 25600    OLLAMA_CONTEXT_LENGTH=25600
+    vramguard: now needs 11.7 GiB, all 41 layers on the GPU
+    vramguard: warning: llama3.3:70b (about 13 of 81 layers on the GPU) will spill to the CPU
+    vramguard: note: planned for 2 of 3 models; qwen3:14b sets the limit
+    vramguard: hint: `--model NAME` plans for only the models that you use
+    vramguard: hint: with `--margin exact` context would stay 32768
+    --- stdout
+    OLLAMA_CONTEXT_LENGTH=25600
+    OLLAMA_FLASH_ATTENTION=1
+    OLLAMA_KV_CACHE_TYPE=q8_0
+    serve
+    ");
+    assert_eq!(check(&sandbox, "--model LLAMA3.1:8b")["planned"]["context"], 32768);
+    assert_snapshot!(sandbox.run("check --model llama3.1 ollama serve"), @"
+    exit 4
+    --- stdout
+    cannot check ollama: ~/.ollama/models: no model is called `llama3.1`
+    ");
+}
+
+#[test]
+fn a_rewritten_environment_is_left_alone() {
+    for release in [OLD, NEW] {
+        let mut sandbox = with_8b(&["3060"], release, "131072");
+        install(&sandbox, "qwen3:14b", &Gguf::qwen_14b());
+        install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
+        let first = check(&sandbox, "--reserve 300M");
+        assert_eq!(first["verdict"], "adjusted");
+        for (name, value) in first["env"].as_object().unwrap() {
+            sandbox.set(name, value.as_str().unwrap());
+        }
+        assert_eq!(check(&sandbox, "--reserve 300M")["env"], json!({}), "{release}");
+    }
+}
+
+#[test]
+fn a_server_starts_even_if_nothing_fits() {
+    let mut sandbox = machine(&["4060"], OLD);
+    install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
+    assert_snapshot!(sandbox.run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 42.3 GiB (39.0 GiB weights + 1.2 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache    f16 → q8_0        OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   GPU layers  all → auto-fit
+    vramguard: the tool's own auto-fit places the layers; expect about 5.6 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    vramguard: warning: llama3.3:70b (about 11 of 81 layers on the GPU) will spill to the CPU
+    --- stdout
+    OLLAMA_FLASH_ATTENTION=1
+    OLLAMA_KV_CACHE_TYPE=q8_0
+    serve
+    ");
+    assert_snapshot!(sandbox.set("VRAMGUARD_RAM", "16G").run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 42.3 GiB (39.0 GiB weights + 1.2 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: cannot make it fit: with every allowed change it is still 18.8 GiB short on RAM
+    vramguard: running it as typed
+    vramguard: warning: llama3.3:70b (35.8 GiB in RAM, of 16.0 GiB available) may run out of memory
+    --- stdout
+    serve
+    ");
+}
+
+#[test]
+fn the_margin_never_costs_a_model_its_place_on_the_gpu() {
+    let mut sandbox = machine(&["3060"], OLD);
+    install(&sandbox, "qwen3:14b", &Gguf::qwen_14b());
+    install(&sandbox, "qwen2.5:0.5b", &Gguf::qwen_half_b());
+    assert_snapshot!(sandbox.set("OLLAMA_CONTEXT_LENGTH", "32768").run("--margin 1.5 ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 13.7 GiB (8.0 GiB weights + 5.0 GiB KV cache + 790 MiB to run); RTX 3060 has 11.8 GiB free
+    vramguard:   KV cache  f16 → q8_0    OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard: now needs 11.5 GiB, all 41 layers on the GPU
+    vramguard: warning: qwen3:14b will fit, but with less than the margin free
+    vramguard: note: planned for 2 models; qwen3:14b sets the limit
+    --- stdout
+    OLLAMA_CONTEXT_LENGTH=32768
+    OLLAMA_FLASH_ATTENTION=1
+    OLLAMA_KV_CACHE_TYPE=q8_0
+    serve
+    ");
+}
+
+#[test]
+fn the_default_context_follows_the_cards() {
+    for (card, context) in [("3060", 4096), ("3090", 32768), ("h100", 262_144)] {
+        assert_eq!(check(&with_8b(&[card], OLD, "8k"), "")["asked"]["context"], context, "{card}");
+    }
+}
+
+#[test]
+fn slots_multiply_the_context_after_it_is_cut_to_the_trained_length() {
+    let mut sandbox = with_8b(&["h100"], OLD, "1000000");
+    assert_eq!(cache_mib(sandbox.set("OLLAMA_NUM_PARALLEL", "2")), 2 * 131_072 / 8);
+}
+
+#[test]
+fn slots_go_only_after_the_context() {
+    let mut sandbox = with_8b(&["4060"], OLD, "16384");
+    let env = &check(sandbox.set("OLLAMA_NUM_PARALLEL", "8"), "")["env"];
+    assert_eq!((&env["OLLAMA_NUM_PARALLEL"], &env["OLLAMA_CONTEXT_LENGTH"]), (&json!("2"), &json!("10240")));
+}
+
+#[test]
+fn before_0_30_a_quantised_cache_needs_flash_attention_spelled_out() {
+    let mut sandbox = with_8b(&["4060"], OLD, "16384");
+    assert_eq!(cache_mib(sandbox.set("OLLAMA_KV_CACHE_TYPE", "Q8_0")), 2048);
+    assert_eq!(check(&sandbox, "")["env"], json!({ "OLLAMA_FLASH_ATTENTION": "1" }));
+    assert_eq!(cache_mib(sandbox.set("OLLAMA_FLASH_ATTENTION", "off")), 1088);
+    assert_snapshot!(sandbox.set("OLLAMA_FLASH_ATTENTION", "0").run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 8.3 GiB (4.3 GiB weights + 2.0 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard:   context  16384 → 13312    OLLAMA_CONTEXT_LENGTH=13312
+    vramguard: now needs 7.6 GiB, all 33 layers on the GPU
+    vramguard: note: planned for llama3.1:8b
+    vramguard: hint: OLLAMA_FLASH_ATTENTION turns flash attention off; with it, and an 8-bit cache, more fits
+    --- stdout
+    OLLAMA_CONTEXT_LENGTH=13312
+    OLLAMA_FLASH_ATTENTION=0
+    OLLAMA_KV_CACHE_TYPE=Q8_0
+    serve
+    ");
+    assert_eq!(cache_mib(with_8b(&["4060"], NEW, "16384").set("OLLAMA_KV_CACHE_TYPE", "q8_0")), 1088);
+}
+
+#[test]
+fn no_cache_type_is_set_that_one_model_cannot_load_with() {
+    let odd_heads = Gguf::dense("llama", Shape::of([26, 3200, 8640, 32, 32, 100, 32000, 2048]), F16);
+    for release in [OLD, NEW] {
+        let sandbox = with_8b(&["3060"], release, "131072");
+        let encoder = Gguf::dense("bert", Shape::of([12, 768, 3072, 12, 12, 64, 30522, 512]), F16);
+        install(&sandbox, "embed:latest", &encoder.set("pooling_type", 1));
+        assert_eq!(check(&sandbox, "")["env"]["OLLAMA_KV_CACHE_TYPE"], "q8_0", "{release}");
+        install(&sandbox, "openllama:3b", &odd_heads);
+        assert_eq!(check(&sandbox, "")["env"]["OLLAMA_KV_CACHE_TYPE"], json!(null), "{release}");
+    }
+}
+
+#[test]
+fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
+    assert_snapshot!(with_8b(&["4060"], NEW, "65536").run("--margin exact ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 13.3 GiB (4.3 GiB weights + 8.0 GiB KV cache + 1.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   context   65536 → 36864    OLLAMA_CONTEXT_LENGTH=36864
+    vramguard:   auto-fit  on → pinned      LLAMA_ARG_FIT_TARGET=306
+    vramguard: now needs 7.7 GiB, all 33 layers on the GPU
+    vramguard: note: planned for llama3.1:8b
+    vramguard: note: unpinned, the tool's own auto-fit would cut this plan to leave more room
+    --- stdout
+    LLAMA_ARG_FIT_TARGET=306
+    OLLAMA_CONTEXT_LENGTH=36864
+    OLLAMA_FLASH_ATTENTION=1
+    OLLAMA_KV_CACHE_TYPE=q8_0
+    serve
+    ");
+}
+
+#[test]
+fn a_modelfile_beats_the_environment() {
+    let mut sandbox = machine(&["4060"], OLD);
+    let (model, context) = (Gguf::llama_8b(), json!({ "num_ctx": 2048, "stop": ["</s>"] }));
+    install_layers(&sandbox, "short:latest", &[("model", &model)], Some(context));
+    assert_eq!(cache_mib(sandbox.set("OLLAMA_CONTEXT_LENGTH", "131072")), 256);
+    install_layers(&sandbox, "long:latest", &[("model", &model)], Some(json!({ "num_ctx": 65536 })));
+    install_layers(&sandbox, "forced:latest", &[("model", &Gguf::qwen_14b())], Some(json!({ "num_gpu": 99 })));
+    install_layers(&sandbox, "cpu:latest", &[("model", &Gguf::qwen_14b())], Some(json!({ "num_gpu": 0 })));
+    assert_snapshot!(sandbox.run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: fits: needs 5.8 GiB of 7.7 GiB free, all 33 layers on the GPU
+    vramguard: warning: forced:latest (its Modelfile sets num_gpu) may run out of memory
+    vramguard: warning: long:latest (about 6 of 33 layers on the GPU; its Modelfile sets num_ctx 65536) will spill to the CPU
+    --- stdout
+    OLLAMA_CONTEXT_LENGTH=131072
+    serve
+    ");
+}
+
+#[test]
+fn a_reserve_becomes_headroom_for_a_model_that_spills() {
+    for (release, name, unit) in [(OLD, "OLLAMA_GPU_OVERHEAD", 1), (NEW, "LLAMA_ARG_FIT_TARGET", MIB)] {
+        let sandbox = with_8b(&["3090"], release, "8192");
+        assert_eq!(check(&sandbox, "--reserve 2G")["verdict"], "fits");
+        install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
+        let written: u64 = check(&sandbox, "--reserve 2G")["env"][name].as_str().unwrap().parse().unwrap();
+        assert!((2048..2304).contains(&(written * unit / MIB)), "{name}={written}");
+    }
+}
+
+#[test]
+fn headroom_does_not_lower_the_default_context() {
+    let mut sandbox = with_8b(&["3090"], OLD, "");
+    install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
+    assert_eq!(check(sandbox.set("VRAMGUARD_RESERVE", "2G"), "")["env"]["OLLAMA_CONTEXT_LENGTH"], "32768");
+}
+
+#[test]
+fn a_projector_that_ollama_overlooks_gets_headroom() {
+    let sandbox = machine(&["4060"], OLD);
+    let files = [("model", &Gguf::sliding_window()), ("projector", &Gguf::projector())];
+    install_layers(&sandbox, "vision:latest", &files, None);
+    assert_snapshot!(sandbox.run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 10.2 GiB (7.6 GiB weights + 1.5 GiB KV cache + 1.2 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache    f16 → q8_0            OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   GPU layers  all → auto-fit
+    vramguard:   headroom    tool's own → wider    OLLAMA_GPU_OVERHEAD=1308622848
+    vramguard: the tool's own auto-fit places the layers; expect about 5.2 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    vramguard: warning: vision:latest (about 35 of 49 layers on the GPU) will spill to the CPU
+    vramguard: note: without more headroom, Ollama would put layers in VRAM that is reserved or needed
+    --- stdout
+    OLLAMA_FLASH_ATTENTION=1
+    OLLAMA_GPU_OVERHEAD=1308622848
+    OLLAMA_KV_CACHE_TYPE=q8_0
+    serve
+    ");
+}
+
+#[test]
+fn an_encoder_inside_the_file_is_counted() {
+    let shape = Shape::of([34, 2560, 10240, 8, 4, 256, 262_208, 131_072]);
+    let text = Gguf::dense("gemma3", shape, Q4_K).set("attention.sliding_window", 1024);
+    let vision = text.clone().set("vision.embedding_length", 1152).set("vision.block_count", 27);
+    let vision = vision.tensor("v.blk.0.attn_q.weight", &[1024, 1 << 18], F16);
+    for release in [OLD, NEW] {
+        let weights = [&text, &vision].map(|model| {
+            let sandbox = machine(&["3090"], release);
+            install(&sandbox, "gemma3:4b", model);
+            check(&sandbox, "")["asked"]["gpus"][0]["weights_bytes"].as_u64().unwrap()
+        });
+        assert_eq!(weights[1] - weights[0], 512 * MIB, "{release}");
+    }
+}
+
+#[test]
+fn a_second_model_may_not_eat_the_reserve() {
+    let mut sandbox = with_8b(&["3090"], OLD, "32768");
+    install(&sandbox, "mine:8b", &Gguf::llama_8b());
+    assert_snapshot!(sandbox.set("VRAMGUARD_RESERVE", "6G").run("--dry-run ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 11.2 GiB
+    vramguard:   headroom  tool's own → wider    OLLAMA_GPU_OVERHEAD=6442450944
+    vramguard: now needs 11.2 GiB, all 33 layers on the GPU
+    vramguard: note: planned for 2 models; llama3.1:8b sets the limit
+    vramguard: note: without more headroom, Ollama would put layers in VRAM that is reserved or needed
+    --- stdout
+    env OLLAMA_GPU_OVERHEAD=6442450944 ollama serve
+    ");
+    sandbox.set("VRAMGUARD_RESERVE", "0").set("OLLAMA_CONTEXT_LENGTH", "8192");
+    assert_eq!(check(&sandbox, "")["env"], json!({}));
+}
+
+#[test]
+fn a_model_too_large_for_one_card_is_planned_over_both() {
+    let mut sandbox = machine(&["4060", "3060"], OLD);
+    install(&sandbox, "qwen3:14b", &Gguf::qwen_14b());
+    let report = check(sandbox.set("OLLAMA_CONTEXT_LENGTH", "32768"), "");
+    assert_eq!(report["verdict"], "fits");
+    assert!(report["planned"]["gpus"].as_array().unwrap().iter().all(|gpu| gpu["weights_bytes"] != 0));
+    assert_eq!(check(sandbox.set("CUDA_VISIBLE_DEVICES", "0"), "")["verdict"], "adjusted");
+}
+
+#[test]
+fn other_subcommands_pass_through_in_silence() {
+    let sandbox = with_8b(&["4060"], OLD, "131072");
+    sandbox.write("sim/gpus", "not a card");
+    for line in ["list", "pull llama3.1", "ps", "stop m", "serve --help", "runner --model m", "run", "run glm:cloud"] {
+        let run = sandbox.run(&format!("ollama {line}"));
+        assert_eq!((run.stderr, run.stdout), (String::new(), format!("OLLAMA_CONTEXT_LENGTH=131072\n{line}\n")));
+    }
+}

@@ -1,0 +1,94 @@
+//! Stores that are empty, elsewhere, damaged or hostile.
+
+use std::fs;
+
+use insta::assert_snapshot;
+use nix::sys::stat::Mode;
+use serde_json::json;
+
+use super::{LIBRARY, NEW, OLD, blob, check, install, install_layers, machine};
+use crate::support::gguf::Gguf;
+
+#[test]
+fn a_store_without_local_models_is_no_concern() {
+    let sandbox = machine(&["4060"], OLD);
+    assert_eq!(sandbox.run("ollama serve").to_string(), "exit 0\n--- stdout\nserve\n");
+    sandbox.write(format!("{LIBRARY}/glm/cloud"), r#"{"layers":null}"#);
+    sandbox.write(format!("{LIBRARY}/.DS_Store"), "");
+    sandbox.write(format!("{LIBRARY}/glm/.DS_Store"), "");
+    assert_eq!(sandbox.run("ollama serve").to_string(), "exit 0\n--- stdout\nserve\n");
+}
+
+#[test]
+fn the_store_is_where_its_variable_says() {
+    let mut sandbox = machine(&["4060"], OLD);
+    install(&sandbox, "repo:Q4_K_M", &Gguf::llama_8b());
+    let (manifests, moved) = (sandbox.path(".ollama/models/manifests"), sandbox.path("my models"));
+    fs::rename(manifests.join("registry.ollama.ai"), manifests.join("hf.co")).unwrap();
+    fs::rename(sandbox.path(".ollama/models"), &moved).unwrap();
+    sandbox.set("OLLAMA_MODELS", format!("\"{}\"", moved.display()));
+    assert_eq!(check(&sandbox, "--model hf.co/library/Repo:q4_k_m")["planned"]["gpu_layers"], 33);
+}
+
+#[test]
+fn an_unreadable_store_gets_one_line_and_runs_as_typed() {
+    let said = |damage: &dyn Fn(&std::path::Path)| {
+        let sandbox = machine(&["4060"], OLD);
+        let manifest = sandbox.write(format!("{LIBRARY}/m/latest"), "");
+        damage(&manifest);
+        let run = sandbox.run("ollama serve");
+        assert_eq!((run.status, run.stdout.as_str()), (Some(0), "serve\n"));
+        run.stderr.replace(LIBRARY, "…")
+    };
+    let layer = |digest| json!({ "layers": [{ "mediaType": "application/vnd.ollama.image.model", "digest": digest }] });
+    let contents = [
+        "{".to_owned(),
+        format!("{{\"layers\":[],\"x\":{}", "[".repeat(100_000)),
+        " ".repeat(9 << 20),
+        layer("sha256:../../../etc/passwd".to_owned()).to_string(),
+        layer(format!("sha256:{}", "a".repeat(64))).to_string(),
+    ];
+    let mut lines = contents.map(|content| said(&|manifest| fs::write(manifest, &content).unwrap())).concat();
+    lines += &said(&|manifest| {
+        fs::remove_file(manifest).unwrap();
+        nix::unistd::mkfifo(manifest, Mode::S_IRWXU).unwrap();
+    });
+    assert_snapshot!(lines, @"
+    vramguard: running ollama as typed, unchecked: ~/…/m/latest: not a manifest: EOF while parsing an object at line 1 column 1
+    vramguard: running ollama as typed, unchecked: ~/…/m/latest: not a manifest: EOF while parsing a list at line 1 column 100017
+    vramguard: running ollama as typed, unchecked: ~/…/m/latest: larger than the limit of 8 MiB
+    vramguard: running ollama as typed, unchecked: ~/…/m/latest: a model layer has a bad digest
+    vramguard: running ollama as typed, unchecked: ~/.ollama/models/blobs/sha256-aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa: No such file or directory (os error 2)
+    vramguard: running ollama as typed, unchecked: ~/…/m/latest: not a regular file
+    ");
+}
+
+#[test]
+fn one_damaged_model_does_not_stop_the_plan() {
+    let mut sandbox = machine(&["4060"], OLD);
+    install(&sandbox, "good:latest", &Gguf::llama_8b());
+    install(&sandbox, "bad:latest", &Gguf::llama_8b());
+    let (_, path) = blob(&sandbox, "bad:latest model");
+    fs::write(&path, "<html>").unwrap();
+    let run = sandbox.set("OLLAMA_CONTEXT_LENGTH", "32768").run("ollama serve");
+    let file = path.file_name().unwrap().to_str().unwrap();
+    let warning = format!("warning: cannot plan for bad:latest: ~/.ollama/models/blobs/{file}: not a GGUF file\n");
+    assert!(run.stderr.contains(&warning) && run.stdout.contains("OLLAMA_KV_CACHE_TYPE=q8_0"), "{run}");
+}
+
+#[test]
+fn absurd_numbers_overflow_nothing() {
+    for release in [OLD, NEW] {
+        let mut sandbox = machine(&["4060", "3060"], release);
+        let model = Gguf::llama_8b().set("context_length", u32::MAX).set("attention.head_count_kv", 1 << 24);
+        let parameters = json!({ "num_ctx": 1e300, "num_batch": 1e300, "num_gpu": -1e300 });
+        install_layers(&sandbox, "huge:latest", &[("model", &model)], Some(parameters));
+        install(&sandbox, "plain:latest", &Gguf::qwen_14b());
+        for name in ["CONTEXT_LENGTH", "NUM_PARALLEL", "MAX_LOADED_MODELS", "GPU_OVERHEAD"] {
+            sandbox.set(&format!("OLLAMA_{name}"), u64::MAX.to_string());
+            let report = check(&sandbox, "");
+            let notes = report["notes"].to_string();
+            assert!(notes.contains("huge:latest") && notes.contains("may run out of memory"), "{release} {report}");
+        }
+    }
+}
