@@ -32,13 +32,14 @@ pub fn parse(text: &str) -> Result<u64> {
     Ok(bytes)
 }
 
-/// Displays as `4.6 GiB` or `512 MiB`.
+/// Displays as `4.6 GiB`, `512 MiB` or `16 KiB`.
 #[derive(Clone, Copy, Debug)]
 pub struct Size(pub u64);
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match self.0.div_ceil(MIB) {
+            1 if self.0 < MIB => format!("{} KiB", self.0.div_ceil(KIB)),
             mib @ ..1024 => format!("{mib} MiB"),
             _ => format!("{:.1} GiB", self.0 as f64 / GIB as f64),
         })
@@ -67,6 +68,6 @@ mod tests {
     #[test]
     fn sizes_display_in_the_unit_that_suits_them() {
         let shown = [0, 1, 512 * MIB, GIB - 1, 4700 * MIB].map(|bytes| Size(bytes).to_string());
-        assert_eq!(shown, ["0 MiB", "1 MiB", "512 MiB", "1.0 GiB", "4.6 GiB"]);
+        assert_eq!(shown, ["0 MiB", "1 KiB", "512 MiB", "1.0 GiB", "4.6 GiB"]);
     }
 }
