@@ -7,6 +7,8 @@ use crate::request::{CacheType, CacheTypes, Flash, Origin, Settings};
 
 /// How far a context that nobody typed is shortened before anything dearer is tried.
 const AMPLE_CONTEXT: u64 = 16384;
+/// More slots than this come back in powers of two: an engine may compile itself anew for each count.
+const FEW_SLOTS: u32 = 16;
 
 pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Box<Refusal>> {
     let mut climb = Climb { planner, settings: start, steps: Vec::new() };
@@ -61,8 +63,8 @@ impl Climb<'_> {
         (levers.context.is_some() && self.shorten(self.context_floor(self.planner.policy.min_context)))
             || (levers.projector && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false))
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
-            || (levers.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
             || (levers.slots.is_some() && self.one_slot())
+            || (levers.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
     }
 
     /// Rung 9.
@@ -164,6 +166,9 @@ impl Climb<'_> {
     fn turned_back(&self, Step { knob, before }: &Step, now: &Settings, notch: u64, notches: u64) -> Settings {
         let (mut result, count) = (now.clone(), notch as u32);
         match knob {
+            Knob::Slots if notch < notches && now.slots + count > FEW_SLOTS => {
+                return self.with_slots(now, 1 << (now.slots + count).ilog2());
+            }
             Knob::Slots => return self.with_slots(now, now.slots + count),
             _ if notch == notches => return knob.taken_from(before, now),
             Knob::Context => result.context = (now.context / self.context_step(now) + notch) * self.context_step(now),
