@@ -1,6 +1,9 @@
 //! `vllm serve`. The fixtures hold the answers of the real vLLM 0.33.0; `regenerate.py` beside them asks it again.
 
-mod checkpoint;
+pub mod checkpoint;
+mod commands;
 mod inputs;
 mod oracle;
+mod parallel;
 mod plans;
+mod repositories;

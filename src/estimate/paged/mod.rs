@@ -196,8 +196,10 @@ impl Workload for Paged {
         self.stages.iter().find_map(|(_, part)| {
             let blocks = self.pool.blocks(part, &self.engine, settings);
             let (least, fixed) = (self.least_cache(blocks, settings), self.cache(blocks, settings));
-            (fixed < least)
-                .then(|| format!("needs {} of KV cache, but its size is fixed at {}", Size(least), Size(fixed)))
+            (fixed < least).then(|| {
+                let [needed, held] = [least, fixed].map(|bytes| bytes / blocks.bytes_each);
+                format!("needs {needed} blocks of KV cache, but the command allows {held} ({})", Size(fixed))
+            })
         })
     }
 }

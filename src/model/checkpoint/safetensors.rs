@@ -48,18 +48,21 @@ impl Index {
 
 /// Hands over each tensor with its name, and returns where the header ends. Nothing after that is read.
 pub fn read_header(mut file: impl Read, each: impl FnMut(&str, Tensor) -> Result<()>) -> Result<u64> {
-    let mut start = [0; 8];
-    file.read_exact(&mut start).context("cannot read the header")?;
-    ensure!(&start != b"version ", "a Git LFS pointer, not the weights; run `git lfs pull`");
-    let length = u64::from_le_bytes(start);
+    let mut read = |length| {
+        let mut bytes = Vec::new();
+        file.by_ref().take(length).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 == length, "the file ends inside its header");
+        Ok(bytes)
+    };
+    let start = read(8)?;
+    ensure!(start != b"version ", "a Git LFS pointer, not the weights; run `git lfs pull`");
+    let length = u64::from_le_bytes(start[..].try_into()?);
     ensure!(
         length <= MAX_DOCUMENT,
         "not a safetensors file, or its header is above the limit of {}",
         Size(MAX_DOCUMENT)
     );
-    let mut header = Vec::new();
-    file.take(length).read_to_end(&mut header)?;
-    ensure!(header.len() as u64 == length, "the file ends inside its header");
+    let header = read(length)?;
     check_strings(&header)?;
     let mut parser = serde_json::Deserializer::from_slice(&header);
     parser.deserialize_map(Entries(each, PhantomData)).context("not a safetensors header")?;

@@ -10,6 +10,7 @@ use super::release::Release;
 use super::write::Writer;
 use crate::estimate::paged::{Engine, Paged, Sizing};
 use crate::estimate::runtime;
+use crate::http;
 use crate::machine::{Gpu, Vendor};
 use crate::model::checkpoint::{Architecture, Reach};
 use crate::note::Note;
@@ -227,10 +228,15 @@ impl Launch<'_> {
         if self.engine.fits_own_length {
             notes.push(Note::Info(format!("vLLM fits the context itself; the check is for {} tokens", asked.context)));
         }
+        if self.assumed && self.engine.sizing == Sizing::Share {
+            notes.push(Note::Info(
+                "`--vram` gives no card's size, so the share is taken of it, and is not changed".into(),
+            ));
+        }
         if self.placement.distributed {
-            let advice =
-                "ranks on other machines must agree with these; shorten `--max-model-len` on all of them alike";
-            notes.push(Note::Info(format!("only this machine is checked, and only its share may change: {advice}")));
+            notes.push(Note::Info(
+                "only this machine is checked; ranks must agree, so only its share may change".into(),
+            ));
         }
         notes
     }
@@ -240,11 +246,6 @@ fn ready_url(flags: &Flags) -> Option<String> {
     if ["--headless", "--grpc", "--uds", "--ssl-certfile"].iter().any(|name| flags.has(name)) {
         return None;
     }
-    let port = flags.count("--port", 1..=65535).ok()?.unwrap_or(8000);
-    Some(match flags.text("--host") {
-        None | Some("0.0.0.0") => format!("http://127.0.0.1:{port}/health"),
-        Some("::") => format!("http://[::1]:{port}/health"),
-        Some(host) if host.contains(':') => format!("http://[{host}]:{port}/health"),
-        Some(host) => format!("http://{host}:{port}/health"),
-    })
+    let port = flags.count("--port", 1..=65535).ok()?.map_or(8000, u64::cast_signed);
+    Some(format!("{}/health", http::local_origin(flags.text("--host"), port)))
 }

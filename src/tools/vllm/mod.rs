@@ -79,7 +79,7 @@ fn purpose(command: &CommandLine) -> Purpose<'_> {
 fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     match purpose(command) {
         Purpose::Serve(program, skip) => load::job(Flags::read(command, program, skip)?, host),
-        Purpose::Other(name) => bail!("only `vllm serve` is understood, and not `{name}`"),
+        Purpose::Other(name) => bail!("only a plain `vllm serve` is understood, and not `{name}`"),
         Purpose::NoModel => Ok(None),
     }
 }

@@ -1,5 +1,6 @@
-//! Checkpoints that are all header, and installations that are all name.
+//! Checkpoints that are a header and a hole, and installations that are all name.
 
+use std::fs::File;
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
@@ -118,8 +119,9 @@ impl Checkpoint {
     }
 
     pub fn write_shards(&self, sandbox: &Sandbox, folder: &str, shards: usize) {
-        for (name, content, _) in self.files(shards) {
-            sandbox.write(format!("{folder}/{name}"), content);
+        for (name, content, length) in self.files(shards) {
+            let path = sandbox.write(format!("{folder}/{name}"), content);
+            File::options().write(true).open(path).unwrap().set_len(length).unwrap();
         }
     }
 }
@@ -139,4 +141,22 @@ pub fn asked(sandbox: &Sandbox, gpus: usize, args: &str) -> Value {
 /// One field of each GPU in an estimate.
 pub fn per_gpu(estimate: &Value, field: &str) -> Vec<u64> {
     estimate["gpus"].as_array().unwrap().iter().map(|gpu| gpu[field].as_u64().unwrap()).collect()
+}
+
+/// vLLM 0.33 on simulated cards, with Llama 3.1 8B in the folder `llama-8b`.
+pub fn machine(cards: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::with_cards(cards);
+    install(&sandbox, "0.33.0");
+    Checkpoint::named("llama-8b").write(&sandbox, "llama-8b");
+    sandbox
+}
+
+/// The words that the guard writes for each change.
+#[track_caller]
+pub fn written(sandbox: &Sandbox, command: &str) -> String {
+    let run = sandbox.run(&format!("check --format json {command}"));
+    assert!(matches!(run.status, Some(0 | 1)), "{command}: {run}");
+    let report = run.json();
+    let words = report["changes"].as_array().unwrap().iter().map(|change| change["written"].as_str().unwrap());
+    words.collect::<Vec<_>>().join(" ")
 }

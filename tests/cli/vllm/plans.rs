@@ -1,1 +1,252 @@
+//! What is changed on one card, and what is said about it.
 
+use insta::assert_snapshot;
+
+use super::checkpoint::{Checkpoint, install, machine, per_gpu, written};
+use crate::support::Sandbox;
+use crate::support::fake_tool::FakeTool;
+
+#[test]
+fn a_command_that_fits_is_left_alone() {
+    assert_snapshot!(machine(&["4090"]).run("--dry-run vllm serve llama-8b --max_model_len=16K"), @"
+    exit 0
+    --- stderr
+    vramguard: fits: needs 19.6 GiB of 23.6 GiB free, all 33 layers on the GPU
+    --- stdout
+    vllm serve llama-8b '--max_model_len=16K'
+    ");
+}
+
+#[test]
+fn the_trained_length_is_shortened_in_coarse_steps() {
+    assert_snapshot!(machine(&["4090"]).run("--dry-run vllm serve llama-8b"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 33.6 GiB (15.0 GiB weights + 16.0 GiB KV cache + 2.7 GiB to run); RTX 4090 has 23.6 GiB free
+    vramguard:   share of VRAM  92% → 95%         --gpu-memory-utilization 0.95
+    vramguard:   context        131072 → 40960    --max-model-len 40960
+    vramguard: now needs 22.6 GiB, all 33 layers on the GPU
+    --- stdout
+    vllm serve llama-8b --gpu-memory-utilization 0.95 --max-model-len 40960
+    ");
+}
+
+#[test]
+fn a_little_more_or_less_free_memory_keeps_the_compile_cache_warm() {
+    let mut sandbox = machine(&["4090"]);
+    let contexts = [2300, 2400, 2500].map(|mib| {
+        sandbox.release();
+        sandbox.hold(1, 0, mib);
+        sandbox.run("check --format json vllm serve llama-8b").json()["planned"]["context"].as_u64().unwrap()
+    });
+    assert!(contexts[0] % 4096 == 0 && contexts == [contexts[0]; 3], "{contexts:?}");
+}
+
+#[test]
+fn the_share_is_lowered_to_what_is_free() {
+    let mut sandbox = machine(&["4090"]);
+    sandbox.hold(1, 0, 3000);
+    let run = sandbox.run("--dry-run vllm serve llama-8b --max-model-len 8192");
+    assert_snapshot!(run.to_string().lines().filter(|line| !line.contains("pid 1")).collect::<Vec<_>>().join("\n"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 18.6 GiB and would take 92% of RTX 4090, which has 20.7 GiB free of 24.0 GiB
+    vramguard:   share of VRAM  92% → 84%    --gpu-memory-utilization 0.84
+    vramguard: now needs 18.6 GiB, all 33 layers on the GPU
+    --- stdout
+    vllm serve llama-8b --max-model-len 8192 --gpu-memory-utilization 0.84
+    ");
+    assert_eq!(sandbox.run("check --keep share vllm serve llama-8b --max-model-len 8192").status, Some(3));
+}
+
+#[test]
+fn the_share_is_raised_to_what_is_needed() {
+    let command = "vllm serve llama-8b --max-model-len 8192 --gpu-memory-utilization 0.5";
+    assert_snapshot!(machine(&["4090"]).run(&format!("--dry-run {command}")), @"
+    exit 0
+    --- stderr
+    vramguard: needs 18.6 GiB and would take 50% of RTX 4090, which has 23.6 GiB free of 24.0 GiB
+    vramguard:   share of VRAM  50% → 78%    --gpu-memory-utilization 0.78
+    vramguard: now needs 18.6 GiB, all 33 layers on the GPU
+    vramguard: hint: with `--margin exact` share of VRAM would be 77%, not 78%
+    --- stdout
+    vllm serve llama-8b --max-model-len 8192 --gpu-memory-utilization 0.78
+    ");
+}
+
+#[test]
+fn each_release_has_its_own_default_share() {
+    let share = |version| {
+        let mut sandbox = Sandbox::with_cards(&["4090"]);
+        install(&sandbox, version);
+        Checkpoint::named("llama-tied").write(&sandbox, "m");
+        sandbox.hold(1, 0, 8000);
+        sandbox.run("check --format json vllm serve m").json()["changes"][0]["from"].clone()
+    };
+    assert_eq!(share("0.10.2"), "90%");
+    assert_eq!(share("0.20.0rc1+cu129"), "92%");
+    assert!(share("0.34.0").is_null(), "from 0.34 a share would only cost cache");
+    assert_eq!(share("0.1.dev7"), "92%", "a build without a version is treated as 0.33");
+}
+
+#[test]
+fn from_0_34_the_share_comes_back_with_the_older_cache() {
+    let mut sandbox = Sandbox::with_cards(&["4090"]);
+    install(&sandbox, "0.35.0");
+    Checkpoint::named("llama-tied").write(&sandbox, "m");
+    sandbox.hold(1, 0, 8000);
+    assert_eq!(written(&sandbox, "vllm serve m --gpu-memory-utilization 0.95"), "");
+    for flag in ["--no-enable-extensible-kv-cache", "--kv-cache-memory-bytes 2G"] {
+        assert!(written(&sandbox, &format!("vllm serve m {flag}")).starts_with("--gpu-memory-utilization"), "{flag}");
+    }
+}
+
+#[test]
+fn the_cache_goes_to_8_bits_only_where_the_card_has_them() {
+    let compresses = |card, flags| {
+        written(&machine(&[card]), &format!("vllm serve llama-8b --max-model-len 64K {flags}")).contains("fp8")
+    };
+    assert!(compresses("4090", ""));
+    assert!(!compresses("3090", ""));
+    assert!(!compresses("4090", "--dtype float32"));
+}
+
+#[test]
+fn sequences_do_not_multiply_the_cache() {
+    let sandbox = machine(&["h100"]);
+    let cache = |count| {
+        let report = sandbox.run(&format!("check --format json vllm serve llama-8b --max-num-seqs {count}")).json();
+        per_gpu(&report["asked"], "kv_bytes")
+    };
+    assert_eq!(cache(1), cache(512));
+}
+
+#[test]
+fn a_recurrent_model_needs_a_block_for_each_sequence_while_it_has_graphs() {
+    let sandbox = machine(&["4090"]);
+    Checkpoint::named("qwen3-next").write(&sandbox, "m");
+    let blocks = |flags| {
+        let report = sandbox.run(&format!("check --format json vllm serve m --max-model-len 83232 {flags}")).json();
+        per_gpu(&report["asked"], "kv_bytes")[0] / 13_369_344
+    };
+    assert_eq!(
+        [blocks(""), blocks("--enforce-eager"), blocks("-O0"), blocks("-cc.cudagraph_mode=NONE")],
+        [256, 160, 160, 160]
+    );
+}
+
+#[test]
+fn sequences_and_then_graphs_go_before_weights_do() {
+    let sandbox = machine(&[]);
+    let command = "vllm serve llama-8b --max-model-len 8192 --kv-cache-dtype fp8";
+    assert_eq!(written(&sandbox, &format!("--margin exact --keep slots --vram 18.5G {command}")), "--enforce-eager");
+    assert_snapshot!(sandbox.run(&format!("--dry-run --margin exact --vram 18.5G {command}")), @"
+    exit 0
+    --- stderr
+    vramguard: needs 18.3 GiB and would take 92% of GPU, which has 18.5 GiB free of 18.5 GiB
+    vramguard:   slots  256 → 128    --max-num-seqs 128
+    vramguard: now needs 17.5 GiB, all 33 layers on the GPU
+    vramguard: note: `--vram` gives no card's size, so the share is taken of it, and is not changed
+    --- stdout
+    vllm serve llama-8b --max-model-len 8192 --kv-cache-dtype fp8 --max-num-seqs 128
+    ");
+}
+
+#[test]
+fn weights_move_to_ram_last_and_the_context_then_stays() {
+    let sandbox = machine(&["3060"]);
+    assert_snapshot!(sandbox.run("--dry-run --ram 64G vllm serve llama-8b --max-model-len 16384"), @"
+    exit 0
+    --- stderr
+    vramguard: needs 19.3 GiB (15.0 GiB weights + 2.0 GiB KV cache + 2.3 GiB to run); RTX 3060 has 11.8 GiB free
+    vramguard:   share of VRAM   92% → 94%        --gpu-memory-utilization 0.94
+    vramguard:   weights in RAM  0 GiB → 8 GiB    --cpu-offload-gb 8
+    vramguard: now needs 11.3 GiB, all 33 layers on the GPU, less 8 GiB of weights in RAM
+    --- stdout
+    vllm serve llama-8b --max-model-len 16384 --gpu-memory-utilization 0.94 --cpu-offload-gb 8
+    ");
+}
+
+#[test]
+fn a_model_that_ram_cannot_take_is_refused() {
+    assert_snapshot!(machine(&["3060"]).run("--ram 2G vllm serve llama-8b"), @"
+    exit 125
+    --- stderr
+    vramguard: needs 33.3 GiB (15.0 GiB weights + 16.0 GiB KV cache + 2.3 GiB to run); RTX 3060 has 11.8 GiB free
+    vramguard: cannot make it fit: with every allowed change it is still 5.0 GiB short on RAM
+    vramguard: not starting it; `--force` or VRAMGUARD_FORCE=1 runs it as typed
+    ");
+}
+
+#[test]
+fn a_users_own_choice_of_weights_to_offload_is_not_enlarged() {
+    let run = machine(&["3060"]).run("check --ram 64G vllm serve llama-8b --cpu-offload-params experts");
+    assert_eq!(run.status, Some(3), "{run}");
+}
+
+#[test]
+fn a_cache_of_fixed_size_must_hold_a_request_and_one_block_more() {
+    let sandbox = machine(&["3090"]);
+    let command = "vllm serve llama-8b --kv-cache-memory 2G --max-model-len";
+    assert_eq!(written(&sandbox, &format!("{command} 16368")), "");
+    assert_eq!(written(&sandbox, &format!("{command} auto")), "");
+    assert_snapshot!(sandbox.run(&format!("--dry-run {command} 16384")), @"
+    exit 0
+    --- stderr
+    vramguard: needs 1025 blocks of KV cache, but the command allows 1024 (2.0 GiB)
+    vramguard:   context  16384 → 12288    --max-model-len 12288
+    vramguard: now needs 19.5 GiB, all 33 layers on the GPU
+    --- stdout
+    vllm serve llama-8b --kv-cache-memory 2G --max-model-len 12288
+    ");
+    assert_snapshot!(sandbox.run("vllm serve llama-8b --num-gpu-blocks-override 100"), @"
+    exit 125
+    --- stderr
+    vramguard: needs 8193 blocks of KV cache, but the command allows 100 (200 MiB)
+    vramguard: cannot make it fit: with every allowed change it still needs 513 blocks of KV cache, but the command allows 100 (200 MiB)
+    vramguard: not starting it; `--force` or VRAMGUARD_FORCE=1 runs it as typed
+    ");
+}
+
+#[test]
+fn a_rough_estimate_leaves_the_length_to_a_release_that_can_fit_it() {
+    let length = |version| {
+        let sandbox = Sandbox::with_cards(&["3090"]);
+        install(&sandbox, version);
+        let mut model = Checkpoint::named("llama-8b");
+        model.config["vision_config"] = serde_json::json!({});
+        model.write(&sandbox, "m");
+        let words = written(&sandbox, "vllm serve m");
+        words.split(' ').skip_while(|&word| word != "--max-model-len").nth(1).unwrap().to_owned()
+    };
+    assert_eq!(length("0.14.0"), "auto");
+    assert!(length("0.13.0").parse::<u64>().is_ok());
+}
+
+#[test]
+fn a_length_that_vllm_fits_itself_still_gets_room_for_a_useful_context() {
+    let sandbox = machine(&["4090"]);
+    assert_eq!(written(&sandbox, "vllm serve llama-8b --max-model-len -1"), "");
+    assert_eq!(
+        written(
+            &sandbox,
+            "--margin exact --keep slots,graphs,batch --vram 19.3G vllm serve llama-8b --max-model-len Auto"
+        ),
+        "--kv-cache-dtype fp8"
+    );
+}
+
+#[test]
+fn a_failed_start_is_tried_again_with_less() {
+    let mut sandbox = Sandbox::with_cards(&["3090"]);
+    Checkpoint::named("llama-8b").write(&sandbox, "m");
+    let tool = FakeTool::install(&mut sandbox, "vllm");
+    tool.steps("error ValueError: No available memory for the cache blocks.; exit 1; | exit 0;");
+    let run = sandbox.run("vllm serve m");
+    assert_eq!(run.status, Some(0), "{run}");
+    let length = |run: &String| {
+        run.split(' ').skip_while(|&word| word != "--max-model-len").nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    let lengths: Vec<_> = tool.runs().iter().map(length).collect();
+    assert!(lengths.len() == 2 && lengths[1] < lengths[0], "{run}");
+}
