@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -38,14 +38,16 @@ impl Status {
     }
 
     /// Ends as the tool did: a shell breaks its loop on death by SIGINT, and systemd counts death by SIGTERM as clean.
-    pub fn imitate(self) -> ExitCode {
-        match self {
+    pub fn imitate(self) -> ! {
+        let code = match self {
             Self::Exited(code) => code.into(),
             Self::Killed(signal) => {
                 signals::die_of(signal);
-                (128 + signal as u8).into()
+                128 + signal
             }
-        }
+        };
+        // SAFETY: nothing is left to flush. `exit` would run a driver's destructors, and wait on one that hangs.
+        unsafe { nix::libc::_exit(code) }
     }
 }
 

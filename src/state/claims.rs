@@ -20,7 +20,7 @@ use crate::size::{MIB, Size};
 /// The lock is held for one small write, so whoever keeps it this long is stopped or stuck.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// For all the servers together. One that is slow to answer just keeps its claim.
-const READY_PATIENCE: Duration = Duration::from_millis(200);
+const READY_PATIENCE: Duration = Duration::from_secs(1);
 const START_TIME: Duration = Duration::from_secs(120);
 /// Bytes a second, from a slow disk.
 const LOAD_RATE: u64 = 50 * MIB;

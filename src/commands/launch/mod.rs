@@ -47,7 +47,7 @@ fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
         Judgement::Judged(judged) => Some(judged),
     };
     match launch.wants_supervisor(judged.as_deref()) {
-        true => session::supervise(&launch, circumstances, judged),
+        true => Err(session::supervise(&launch, circumstances, judged)),
         false => Err(launch.program(judged.as_deref()).exec()),
     }
 }

@@ -67,5 +67,7 @@ fn underestimate(failed: &Judged, fresh: &Judged, retry: u32) -> Option<Cause> {
     let (spare, need) = in_use.map(|(&need, had)| (had.saturating_sub(need), need)).min()?;
     let bytes = (spare + LEAST_STEP.max(need / 10) * u64::from(retry)).next_multiple_of(MIB);
     let shortfall = needs.iter().map(|&need| if need > 0 { bytes } else { 0 }).collect();
-    Some(Cause::Underestimated { shortfall, credible: spare <= need && failed.options.vram.is_none() })
+    let allowed_already = failed.budget.gpus.iter().map(|room| room.shortfall).max()?;
+    let credible = spare + allowed_already <= need.saturating_sub(allowed_already) && failed.options.vram.is_none();
+    Some(Cause::Underestimated { shortfall, credible })
 }

@@ -1,6 +1,5 @@
 //! A supervised launch, from its first start to its last end.
 
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -21,20 +20,17 @@ use crate::watch::{Action, Event, Watcher};
 
 const MAX_RETRIES: u32 = 2;
 
-pub fn supervise(
-    launch: &Launch,
-    circumstances: Circumstances,
-    judged: Option<Box<Judged>>,
-) -> Result<ExitCode, Failure> {
+/// Like `exec`, it returns only if the tool cannot be started.
+pub fn supervise(launch: &Launch, circumstances: Circumstances, judged: Option<Box<Judged>>) -> Failure {
     let mut session = Session { launch, circumstances, judged, retries: 0, watcher: None, can_halve: Arc::default() };
     match session.run() {
         Ok(status) => {
             session.watcher.into_iter().for_each(Watcher::finish);
-            Ok(status.imitate())
+            status.imitate()
         }
         Err(error) => {
             say(format!("cannot supervise {}, so it runs on its own: {error}", launch.name()));
-            Err(launch.program(session.judged.as_deref()).exec())
+            launch.program(session.judged.as_deref()).exec()
         }
     }
 }
