@@ -1,1 +1,211 @@
+//! Launches that overlap, and `--wait`.
+#![cfg(target_os = "linux")]
 
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use nix::sys::signal::Signal::SIGKILL;
+use serde_json::Value;
+
+use crate::support::Sandbox;
+use crate::support::fake_tool::{FakeTool, wait_until};
+use crate::support::gguf::Gguf;
+use crate::support::process::*;
+use crate::support::server::{Reply, Server};
+
+const MIB: u64 = 1 << 20;
+/// Of an idle 3090.
+const ALL_FREE: u64 = 24_256;
+
+/// A 3090, and a health endpoint that says "loading" until it is told otherwise.
+struct Card {
+    sandbox: Sandbox,
+    tool: FakeTool,
+    health: (Server, Arc<AtomicU16>),
+}
+
+impl Card {
+    fn new(steps: &str) -> Self {
+        let (mut sandbox, tool) = llama_on("3090", steps);
+        sandbox.unset("LLAMA_ARG_HOST");
+        let status = Arc::new(AtomicU16::new(503));
+        let answer = Arc::clone(&status);
+        Self { sandbox, tool, health: (Server::start(move |_| Reply::new(answer.load(Ordering::Relaxed), "")), status) }
+    }
+
+    fn serve(&self) -> String {
+        format!("llama-server -m m.gguf -c 32768 -ngl 99 --port {}", self.health.0.port())
+    }
+
+    fn start(&self, options: &str) -> Running {
+        let before = self.tool.events("ready").len();
+        let launch = Running::start(&self.sandbox, &format!("vramguard {options} {}", self.serve()));
+        self.tool.wait_for("ready", before + 1);
+        launch
+    }
+
+    fn asked(&self) -> Value {
+        self.sandbox.run(&format!("check --format json {}", self.serve())).json()["asked"]["gpus"][0].clone()
+    }
+
+    /// In MiB, as the next launch would see it.
+    fn free(&self) -> u64 {
+        self.asked()["free_bytes"].as_u64().unwrap().div_ceil(MIB)
+    }
+
+    /// The MiB that one server really takes.
+    fn itemised(&self) -> u64 {
+        let gpu = self.asked();
+        let parts = ["weights", "kv", "compute", "runtime"].map(|part| gpu[format!("{part}_bytes")].as_u64().unwrap());
+        parts.iter().sum::<u64>() / MIB
+    }
+
+    fn record(&self) -> PathBuf {
+        fs::read_dir(self.sandbox.path("run/vramguard")).unwrap().next().unwrap().unwrap().path()
+    }
+}
+
+#[test]
+fn a_launch_claims_its_need_until_it_is_ready() {
+    for mode in ["--mode exec", "--mode supervise"] {
+        let card = Card::new("ready; linger");
+        let _loading = card.start(mode);
+        assert_eq!(card.free(), ALL_FREE - card.itemised());
+        card.health.1.store(200, Ordering::Relaxed);
+        assert_eq!(card.free(), ALL_FREE);
+        card.health.1.store(503, Ordering::Relaxed);
+        assert_eq!(card.free(), ALL_FREE, "a claim that has ended stays so");
+    }
+}
+
+#[test]
+fn what_a_loading_server_has_taken_is_not_counted_twice() {
+    for mode in ["--mode exec", "--mode supervise"] {
+        let mut card = Card::new("vram 4000; ready; linger");
+        let _loading = card.start(mode);
+        card.sandbox.hold(1, 0, 1000);
+        assert_eq!(card.free(), ALL_FREE - card.itemised() - 1000);
+    }
+}
+
+#[test]
+fn nor_is_it_where_the_driver_names_no_process_that_we_can_see() {
+    let mut card = Card::new("ready; linger");
+    let _loading = card.start("");
+    card.sandbox.hold(i32::MAX.cast_unsigned(), 0, 4000);
+    assert_eq!(card.free(), ALL_FREE - card.itemised());
+}
+
+#[test]
+fn a_dead_processs_claim_is_void_and_cleared_away() {
+    let card = Card::new("ready; linger");
+    let loading = card.start("");
+    let record = card.record();
+    loading.signal(SIGKILL);
+    wait_until("a zombie", || is_gone(loading.pid()));
+    assert_eq!((card.free(), record.exists()), (ALL_FREE, false));
+}
+
+#[test]
+fn a_claim_is_void_when_its_time_is_up_or_its_pid_is_anothers() {
+    for (field, value) in [("/claim/until", 1), ("/started", 1), ("/version", 2)] {
+        let card = Card::new("ready; linger");
+        let _loading = card.start("");
+        let mut record: Value = serde_json::from_slice(&fs::read(card.record()).unwrap()).unwrap();
+        *record.pointer_mut(field).unwrap() = value.into();
+        fs::write(card.record(), record.to_string()).unwrap();
+        assert_eq!(card.free(), ALL_FREE, "{field}");
+    }
+}
+
+#[test]
+fn checks_dry_runs_and_refusals_claim_nothing() {
+    let card = Card::new("");
+    for options in ["check", "--dry-run", "--keep all --reserve 20G"] {
+        card.sandbox.run(&format!("{options} {}", card.serve()));
+    }
+    assert!(!card.sandbox.path("run/vramguard").exists());
+}
+
+#[test]
+fn a_record_holds_no_secret() {
+    let card = Card::new("ready; linger");
+    let line = format!("vramguard --reserve 16G {} --api-key hunter2", card.serve());
+    let _loading = Running::start(&card.sandbox, &line);
+    card.tool.wait_for("ready", 1);
+    let record = fs::read_to_string(card.record()).unwrap();
+    assert!(record.contains("q8_0") && !record.contains("hunter2"), "{record}");
+}
+
+#[test]
+fn a_lock_that_is_never_let_go_blocks_nobody() {
+    let card = Card::new("ready; linger");
+    fs::create_dir(card.sandbox.path("run/vramguard")).unwrap();
+    let folder = File::open(card.sandbox.path("run/vramguard")).unwrap();
+    folder.lock().unwrap();
+    let _loading = card.start("");
+    assert_eq!(card.free(), ALL_FREE - card.itemised());
+}
+
+#[test]
+fn launches_at_the_same_instant_get_what_they_would_in_turn() {
+    let sorted = |mut runs: Vec<String>| {
+        runs.sort();
+        runs
+    };
+    let card = Card::new("ready; linger");
+    drop([(); 3].map(|()| card.start("")));
+    let in_turn = sorted(card.tool.runs());
+    assert_eq!(in_turn.iter().filter(|run| card.serve().ends_with(*run)).count(), 2, "{in_turn:#?}");
+    for round in 1..=5 {
+        let _launches = [(); 3].map(|()| Running::start(&card.sandbox, &format!("vramguard {}", card.serve())));
+        card.tool.wait_for("ready", 3 * round + 3);
+        assert_eq!(sorted(card.tool.runs().split_off(3 * round)), in_turn);
+    }
+}
+
+#[test]
+fn the_tools_own_fitter_is_not_trusted_with_a_claim_that_it_cannot_see() {
+    let card = Card::new("ready; linger");
+    Gguf::llama_70b().write(card.sandbox.path("big.gguf"));
+    let big = format!("llama-server -m big.gguf -c 8192 --port {}", card.health.0.port());
+    let planned = || card.sandbox.run(&format!("check --format json {big}")).json()["planned"].clone();
+    assert!(planned()["gpu_layers"].is_null());
+    let loading = card.start("");
+    assert!(planned()["gpu_layers"].is_u64());
+    drop(loading);
+
+    // The fitter fills the card up to its margin, which is further than the ladder would.
+    let _fitting = Running::start(&card.sandbox, &format!("vramguard {big}"));
+    card.tool.wait_for("ready", 2);
+    assert_eq!(card.free().next_multiple_of(8), 1024 + 8);
+}
+
+#[test]
+fn wait_lets_the_command_run_as_typed_once_there_is_room() {
+    let mut card = Card::new("");
+    card.sandbox.hold(1, 0, 18_000);
+    let mut waiting = Running::start(&card.sandbox, &format!("vramguard --wait 600 {}", card.serve()));
+    waiting.wait_for_line(" of RTX 3090 to come free; ");
+    assert!(card.tool.runs().is_empty());
+    card.sandbox.release();
+    assert!(waiting.wait().success());
+    assert_eq!(format!("llama-server {}", card.tool.runs()[0]), card.serve());
+}
+
+#[test]
+fn wait_ends_with_the_changes_that_it_could_not_spare() {
+    let mut card = Card::new("");
+    card.sandbox.hold(1, 0, 16_000);
+    let run = card.sandbox.run(&format!("--wait 1 {}", card.serve()));
+    assert!(run.stderr.contains("gave up waiting after 1 s") && card.tool.runs()[0].contains("q8_0"), "{run}");
+}
+
+#[test]
+fn wait_does_not_wait_for_an_idle_card_to_grow() {
+    let (sandbox, _tool) = llama_on("4060", "");
+    let run = Running::start(&sandbox, "vramguard --wait 600 llama-server -m m.gguf -c 32768").finish(&sandbox);
+    assert!(run.status == Some(0) && run.stderr.starts_with("vramguard: not waiting"), "{run}");
+}

@@ -2,6 +2,7 @@
 
 pub mod fake_tool;
 pub mod gguf;
+pub mod process;
 mod sandbox;
 pub mod server;
 
