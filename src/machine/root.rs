@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::env::Env;
 use crate::files;
-use crate::size::MIB;
+use crate::size::{self, MIB};
 
 /// The kernel cuts a process's name to this many bytes.
 const NAME_LIMIT: usize = 15;
@@ -56,7 +56,12 @@ pub fn text(path: impl AsRef<Path>) -> Option<String> {
 }
 
 pub fn number(path: impl AsRef<Path>) -> Option<u64> {
-    text(path)?.parse().ok()
+    whole(&text(path)?)
+}
+
+/// A larger figure stands for "no limit" or "unknown", and would overflow a sum.
+fn whole(text: &str) -> Option<u64> {
+    text.parse().ok().filter(|&number| number <= size::LARGEST)
 }
 
 /// The names in a folder, in no order. One that cannot be listed has none.
@@ -72,7 +77,7 @@ pub fn value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
 /// The same as a number, times any unit that follows it.
 pub fn amount(text: &str, key: &str) -> Option<u64> {
     let value = value(text, key)?;
-    value.parse().ok().or_else(|| crate::size::parse(value).ok())
+    whole(value).or_else(|| size::parse(value).ok())
 }
 
 #[cfg(test)]

@@ -225,7 +225,7 @@ fn an_amd_card_is_read_with_its_holders() {
 
     RAM: 24.0 GiB of 32.0 GiB available
     ");
-    sandbox.write(format!("{device}/mem_info_vram_used"), "");
+    sandbox.write(format!("{device}/mem_info_vram_used"), u64::MAX.to_string());
     assert_snapshot!(sandbox.run("status"), @"
     exit 4
     --- stderr
