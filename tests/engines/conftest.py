@@ -1,6 +1,7 @@
 """Fixtures for the tests against real engines. Run them with tests/engines/run."""
 
 import os
+import socket
 import sys
 from pathlib import Path
 
@@ -24,3 +25,10 @@ def env(tmp_path):
     for folder in folders.values():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return {name: str(folder) for name, folder in folders.items()}
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -37,13 +36,6 @@ def user(env, guard, tmp_path):
     (tmp_path / "bin/vramguard").symlink_to(Path(guard).resolve())
     folders = [tmp_path / "bin", LLAMA, simgpu.LAB / "ollama-0.17.0/bin", os.environ["PATH"]]
     return env | {"PATH": ":".join(map(str, folders)), "HF_HUB_OFFLINE": "1"}
-
-
-@pytest.fixture
-def port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextmanager

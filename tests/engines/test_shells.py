@@ -4,7 +4,6 @@ import os
 import pty
 import select
 import shutil
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -94,13 +93,6 @@ def assert_serves(command, keys, user, port):
         assert trial.call(port, "/completion", {"prompt": [1, 2, 3], "n_predict": 1}, PATIENCE)["tokens_evaluated"] == 3
         screen.type("\x03")
         screen.expect("cleaning up")
-
-
-@pytest.fixture
-def port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def test_the_bare_command_runs_out_of_memory(user, port):
