@@ -1,5 +1,6 @@
 //! Several models under one set of settings, loaded one at a time.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::runner::Runner;
@@ -16,6 +17,8 @@ struct Fleet {
     /// The value of `Settings::gpu_layers` that stands for all the layers of each.
     all_layers: u32,
     margin: Margin,
+    /// The ladder tries every split and retraces its steps, and each answer costs a placement of every member.
+    answers: RefCell<Vec<(Settings, Usage)>>,
 }
 
 /// The smaller cache types that every one of `runners` still loads with.
@@ -39,7 +42,12 @@ pub fn request(server: &Server, members: &[Rc<Runner>], caches: &[CacheType], ma
         ..Levers::default()
     };
     Request {
-        workload: Box::new(Fleet { members: members.to_vec(), all_layers: asked.gpu_layers, margin }),
+        workload: Box::new(Fleet {
+            members: members.to_vec(),
+            all_layers: asked.gpu_layers,
+            margin,
+            answers: RefCell::default(),
+        }),
         asked,
         levers,
         gpus: server.gpus.clone(),
@@ -51,20 +59,28 @@ pub fn request(server: &Server, members: &[Rc<Runner>], caches: &[CacheType], ma
 
 impl Workload for Fleet {
     fn usage(&self, settings: &Settings) -> Usage {
-        let moved = self.all_layers.saturating_sub(settings.gpu_layers);
-        let usages = self.members.iter().map(|member| {
-            let mut usage =
-                member.place(settings, member.layers.saturating_sub(moved)).into_usage(member.least_headroom());
-            if !member.keeps_margin.get() {
-                usage.gpus.iter_mut().for_each(|used| used.file = 0);
-            }
-            usage
-        });
-        usages.reduce(|one, other| self.worse(one, &other)).unwrap_or_default()
+        // Ollama can be told to spread a model, but not how.
+        let settings = Settings { split: settings.split.as_ref().map(|_| Vec::new()), ..settings.clone() };
+        if let Some((_, usage)) = self.answers.borrow().iter().find(|(asked, _)| *asked == settings) {
+            return usage.clone();
+        }
+        let usages = self.members.iter().map(|member| self.usage_of(member, &settings));
+        let usage = usages.reduce(|one, other| self.worse(one, &other)).unwrap_or_default();
+        self.answers.borrow_mut().push((settings, usage.clone()));
+        usage
     }
 }
 
 impl Fleet {
+    fn usage_of(&self, member: &Runner, settings: &Settings) -> Usage {
+        let moved = self.all_layers.saturating_sub(settings.gpu_layers);
+        let mut usage = member.place(settings, member.layers.saturating_sub(moved)).into_usage(member.least_headroom());
+        if !member.keeps_margin.get() {
+            usage.gpus.iter_mut().for_each(|used| used.file = 0);
+        }
+        usage
+    }
+
     fn worse(&self, mut one: Usage, other: &Usage) -> Usage {
         for (ours, theirs) in one.gpus.iter_mut().zip(&other.gpus) {
             // One model may be neediest by the rule and another when itemised; the result answers for both.

@@ -6,7 +6,7 @@ use super::headroom;
 use super::runner::Runner;
 use super::selection::Selection;
 use super::server::Server;
-use super::variables::FLASH;
+use super::variables::{FIT, FLASH};
 use crate::note::Note;
 use crate::plan::{self, Keep, Knob, Plan};
 use crate::request::{Flash, Settings};
@@ -76,7 +76,7 @@ fn choice(selection: &Selection, plan: &Plan) -> Vec<Note> {
 }
 
 fn fate(runner: &Runner, settings: &Settings, headroom: u64) -> (Fate, Option<String>) {
-    let Server { gpus, ram, .. } = &*runner.server;
+    let Server { gpus, ram, fitter_off, .. } = &*runner.server;
     let layers = runner.placed_layers(settings, headroom);
     let placement = runner.place(settings, layers);
     let overlooks = (0..gpus.len()).any(|gpu| runner.overlooked(&placement, gpu) > headroom);
@@ -86,7 +86,8 @@ fn fate(runner: &Runner, settings: &Settings, headroom: u64) -> (Fate, Option<St
             Some(format!("{} in RAM, of {} available", Size(placement.usage.ram.resident), Size(ram.available))),
         )
     } else if (runner.forced || overlooks) && !placement.fits(gpus, 0) {
-        (Fate::Fails, runner.forced.then(|| "its Modelfile sets num_gpu".into()))
+        let cause = if *fitter_off { format!("{FIT} is off") } else { "its Modelfile sets num_gpu".into() };
+        (Fate::Fails, runner.forced.then_some(cause))
     } else if layers < runner.layers {
         (Fate::Spills, Some(format!("about {layers} of {} layers on the GPU", runner.layers)))
     } else {

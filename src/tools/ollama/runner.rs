@@ -46,7 +46,7 @@ pub struct Runner {
     pub blob: PathBuf,
     /// The layers that it asks to have on the GPU.
     pub layers: u32,
-    /// The Modelfile sets `num_gpu`, and Ollama places that many layers whether they fit or not.
+    /// Ollama places `layers` whether they fit or not, as when the Modelfile sets `num_gpu`.
     pub forced: bool,
     /// The Modelfile's `num_ctx`.
     pub context: Option<u64>,
@@ -98,7 +98,7 @@ impl Runner {
             name,
             blob,
             layers: load.model.layers.min(parameters.gpu_layers().unwrap_or(u32::MAX)),
-            forced: parameters.gpu_layers().is_some(),
+            forced: parameters.gpu_layers().is_some() || server.fitter_off,
             context: parameters.context(),
             keeps_margin: Cell::new(true),
             engine,

@@ -50,7 +50,7 @@ impl Selection {
     }
 
     /// Puts the model that sets the limit first. Two can want opposite things, as when flash attention shrinks one
-    /// and makes Ollama turn it off for the other; then the neediest gives way.
+    /// and makes Ollama turn it off for the other; those that suffer then give way.
     fn reconcile(&mut self) {
         while self.staying.len() > 1 {
             let outcome = plan::plan(&self.request(), &self.policy);
@@ -58,10 +58,13 @@ impl Selection {
             let mut staying = mem::take(&mut self.staying);
             staying.sort_by_cached_key(|runner| Reverse(self.overflow(runner, &too_much)));
             self.staying = staying;
-            match outcome {
-                Ok(_) => return,
-                Err(_) if self.drop_margin(&self.staying[0]) => {}
-                Err(_) => self.left_out.push(self.staying.remove(0)),
+            if outcome.is_ok() {
+                return;
+            }
+            let short = self.staying.partition_point(|runner| self.overflow(runner, &too_much) > 0).max(1);
+            if self.staying[..short].iter().filter(|runner| self.drop_margin(runner)).count() == 0 {
+                // Each could stay alone, so one always does.
+                self.left_out.extend(self.staying.drain(..short.min(self.staying.len() - 1)));
             }
         }
     }

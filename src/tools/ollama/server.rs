@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail, ensure};
 
 use super::release::Release;
-use super::variables::{self, CACHE, CONTEXT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
+use super::variables::{self, CACHE, CONTEXT, FIT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
 use crate::env::Env;
 use crate::machine::{Gpu, Machine, Order, Ram};
 use crate::request::{CacheType, CacheTypes, Flash, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
@@ -16,6 +16,9 @@ const LOADED_MODELS_PER_GPU: u32 = 3;
 /// The bundled llama-server inherits these, and they take the placement of every model away from Ollama.
 const PLACING_VARIABLES: [&str; 4] =
     ["LLAMA_ARG_N_GPU_LAYERS", "LLAMA_ARG_N_CPU_MOE", "LLAMA_ARG_CPU_MOE", "LLAMA_ARG_OVERRIDE_TENSOR"];
+
+/// How llama-server spells it.
+const OFF: [&str; 4] = ["off", "0", "false", "disabled"];
 
 pub struct Server {
     pub release: Release,
@@ -29,6 +32,8 @@ pub struct Server {
     pub loaded_models_origin: Origin,
     /// The bytes that the environment tells Ollama to leave free on each GPU.
     pub headroom: Option<u64>,
+    /// From 0.30: with the fitter off, every layer goes to the GPUs, whether it fits or not.
+    pub fitter_off: bool,
 }
 
 impl Server {
@@ -64,6 +69,7 @@ impl Server {
             context_origin: origin(CONTEXT),
             loaded_models_origin: origin(LOADED_MODELS),
             headroom: if release.has_llama_server() { fit_target(env) } else { overhead },
+            fitter_off: release.has_llama_server() && env.text(FIT).is_some_and(|value| OFF.contains(&value)),
         })
     }
 
@@ -92,11 +98,8 @@ fn cache_type(release: Release, env: &Env) -> CacheType {
     named.filter(is_known).unwrap_or(CacheType::F16)
 }
 
-/// The largest of a list. With the fitter off, nothing is left free.
+/// The largest of a list.
 fn fit_target(env: &Env) -> Option<u64> {
-    if env.text("LLAMA_ARG_FIT").is_some_and(|value| ["off", "0", "false", "disabled"].contains(&value)) {
-        return Some(0);
-    }
     let targets = env.text(FIT_TARGET)?.split([',', '/']).filter_map(|mib| mib.trim().parse::<u32>().ok());
     targets.max().map(|mib| u64::from(mib) * MIB)
 }

@@ -16,6 +16,7 @@ pub const SPREAD: &str = "OLLAMA_SCHED_SPREAD";
 pub const OVERHEAD: &str = "OLLAMA_GPU_OVERHEAD";
 /// Headroom from 0.30, in MiB.
 pub const FIT_TARGET: &str = "LLAMA_ARG_FIT_TARGET";
+pub const FIT: &str = "LLAMA_ARG_FIT";
 pub const HOST: &str = "OLLAMA_HOST";
 pub const MODELS: &str = "OLLAMA_MODELS";
 

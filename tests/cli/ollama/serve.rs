@@ -226,6 +226,15 @@ fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
 }
 
 #[test]
+fn from_0_30_llama_servers_own_variables_reach_every_model() {
+    let mut sandbox = with_8b(&["3060"], NEW, "8192");
+    install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
+    let notes = &check(sandbox.set("LLAMA_ARG_FIT", "off"), "")["notes"];
+    assert_eq!(notes[0], "warning: llama3.3:70b (LLAMA_ARG_FIT is off) may run out of memory");
+    assert_eq!(check(sandbox.set("LLAMA_ARG_N_GPU_LAYERS", "20"), "")["verdict"], "unknown");
+}
+
+#[test]
 fn a_modelfile_beats_the_environment() {
     let mut sandbox = machine(&["4060"], OLD);
     let (model, context) = (Gguf::llama_8b(), json!({ "num_ctx": 2048, "stop": ["</s>"] }));
