@@ -7,7 +7,7 @@ use super::Config;
 use super::layers::{self, HIDDEN, Layer};
 
 /// Each marks a cache that `layers` does not model, and counts as plain attention.
-const UNMODELLED: [&str; 8] = [
+const UNMODELLED: [&str; 7] = [
     "attn_type_list",
     "block_configs",
     "compress_ratios",
@@ -15,7 +15,6 @@ const UNMODELLED: [&str; 8] = [
     "decoder_layers",
     "hybrid_layer_pattern",
     "index_head_dim",
-    "per_layer_config",
 ];
 
 const LENGTHS: &str = "max_position_embeddings n_positions max_seq_len seq_length max_target_positions \

@@ -1,5 +1,7 @@
 //! `config.json`, as Transformers sees it: with the language model's section on top and its class's defaults below.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
@@ -8,7 +10,7 @@ use crate::model::source::Source;
 use crate::size::MIB;
 
 /// Checkpoints that list a quantisation for each layer reach a megabyte or two.
-const MAX_BYTES: u64 = 8 * MIB;
+const MAX_BYTES: u64 = 4 * MIB;
 /// Keys and values together. A parsed value costs hundreds of bytes, so the file's size alone bounds nothing.
 const MAX_ITEMS: usize = 200_000;
 /// For a width, a count of heads or a window.
@@ -80,6 +82,16 @@ impl Config {
 
     pub(super) fn family(&self) -> String {
         self.word("model_type").unwrap_or_default()
+    }
+
+    /// The sections in which single layers differ from the rest, by layer.
+    pub(super) fn per_layer(&self) -> BTreeMap<usize, Self> {
+        let sections = self.get("per_layer_config").and_then(Value::as_object).into_iter().flatten();
+        sections.filter_map(|(index, keys)| Some((index.parse().ok()?, Self(keys.as_object()?.clone())))).collect()
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
     }
 
     pub(super) fn get(&self, names: &str) -> Option<&Value> {

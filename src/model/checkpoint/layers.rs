@@ -10,6 +10,9 @@ const HEADS: &str = "num_attention_heads n_head n_heads num_heads decoder_attent
 const KV_HEADS: &str = "num_key_value_heads n_head_kv num_kv_heads multi_query_group_num num_attention_groups n_kv_heads \
      attn_config.kv_n_heads";
 
+/// What is read of a layer's own section.
+const PER_LAYER: [&str; 2] = ["head_dim", "num_key_value_heads"];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layer {
     pub attention: Option<Attention>,
@@ -61,19 +64,22 @@ enum Kind {
     Unknown(String),
 }
 
-/// The layers, and the name of any kind among them that was taken for full attention.
+/// The layers, and the name of any kind or key that had to be taken for plain attention.
 pub(super) fn read(config: &Config) -> Result<(Vec<Layer>, Option<String>)> {
     let listed = config.list("layer_types layers_block_type").map(|kinds| kinds.len() as u64);
     let count = config.count("num_hidden_layers n_layer n_layers num_layers")?.or(listed);
     let count = count.context("`num_hidden_layers` is missing")?;
     ensure!((1..=MAX_LAYERS as u64).contains(&count), "{count} layers is outside the limits of 1 to {MAX_LAYERS}");
     let kinds = kinds(config, count)?;
-    let mut layers = kinds.iter().map(|kind| layer(config, kind)).collect::<Result<Vec<_>>>()?;
+    let own = config.per_layer();
+    let layers = kinds.iter().enumerate().map(|(index, kind)| layer(config, own.get(&index), kind));
+    let mut layers = layers.collect::<Result<Vec<_>>>()?;
     // The last layers of some Gemmas read the caches of earlier ones.
     let sharing = config.count("num_kv_shared_layers")?.unwrap_or(0);
     layers[count.saturating_sub(sharing) as usize..].fill(Layer::default());
     let unknown = kinds.iter().find_map(|kind| if let Kind::Unknown(name) = kind { Some(name.clone()) } else { None });
-    Ok((layers, unknown))
+    let unread = own.values().flat_map(Config::keys).find(|key| !PER_LAYER.contains(key));
+    Ok((layers, unknown.or(unread.map(|_| "per_layer_config".into()))))
 }
 
 /// Families spell the pattern of their layers in many ways.
@@ -126,7 +132,7 @@ fn named(name: &str) -> Kind {
     }
 }
 
-fn layer(config: &Config, kind: &Kind) -> Result<Layer> {
+fn layer(config: &Config, own: Option<&Config>, kind: &Kind) -> Result<Layer> {
     let window = config.count("sliding_window")?.filter(|_| config.switch("use_sliding_window") != Some(false));
     let reach = match kind {
         Kind::Full | Kind::Both | Kind::Unknown(_) => Some(Reach::Full),
@@ -135,12 +141,12 @@ fn layer(config: &Config, kind: &Kind) -> Result<Layer> {
         Kind::Recurrent | Kind::FeedForward => None,
     };
     Ok(Layer {
-        attention: reach.map(|reach| attention(config, reach)).transpose()?,
+        attention: reach.map(|reach| attention(config, own, reach)).transpose()?,
         state: matches!(kind, Kind::Recurrent | Kind::Both).then(|| state(config)).transpose()?,
     })
 }
 
-fn attention(config: &Config, reach: Reach) -> Result<Attention> {
+fn attention(config: &Config, own: Option<&Config>, reach: Reach) -> Result<Attention> {
     let query_heads = config.required(HEADS)?;
     if let Some(rank) = config.count("kv_lora_rank")? {
         let positional = config.count("qk_rope_head_dim")?.unwrap_or(0);
@@ -162,6 +168,10 @@ fn attention(config: &Config, reach: Reach) -> Result<Attention> {
         if config.switch("attention_k_eq_v") == Some(true) {
             heads = config.count("num_global_key_value_heads")?.unwrap_or(heads);
         }
+    }
+    if let Some(own) = own {
+        key = own.count("head_dim")?.unwrap_or(key);
+        heads = own.count("num_key_value_heads")?.unwrap_or(heads);
     }
     Ok(Attention { reach, heads, width: key + config.count("v_head_dim")?.unwrap_or(key), latent: false })
 }
@@ -193,6 +203,6 @@ fn state(config: &Config) -> Result<State> {
     let heads = config.count("mamba_n_heads mamba_num_heads")?.zip(config.count("mamba_d_head mamba_head_dim")?);
     let expanded = config.required(HIDDEN)? * config.count("mamba_expand expand")?.unwrap_or(2);
     let channels = config.count("mamba_d_ssm")?.or(heads.map(|(heads, width)| heads * width)).unwrap_or(expanded);
-    let groups = config.count("mamba_n_groups n_groups")?.unwrap_or(0);
+    let groups = config.count("mamba_n_groups mamba_ngroups n_groups")?.unwrap_or(0);
     Ok(State { groups, per_group: product([2, size, past]), ..plain(channels, product([channels, size])) })
 }

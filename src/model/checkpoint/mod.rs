@@ -10,7 +10,7 @@ pub use architecture::{Architecture, Length};
 pub use config::Config;
 pub use layers::{Attention, Layer, Reach, State};
 pub use safetensors::Index;
-pub use weights::{Block, INDEX, Tensors, Weights};
+pub use weights::{Block, INDEX, ONLY_SHARD, Tensors, Weights};
 
 use crate::size::LARGEST;
 

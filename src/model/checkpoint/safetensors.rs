@@ -12,9 +12,11 @@ use serde::{Deserialize, Deserializer};
 use crate::size::{MIB, Size};
 
 /// For a header or an index. A quantised model of a trillion weights has an index of some 30 MiB.
-pub const MAX_DOCUMENT: u64 = 40 * MIB;
+const MAX_DOCUMENT: u64 = 40 * MIB;
 /// The parser copies a string, and so does an error that quotes it.
 const MAX_STRING: u64 = MIB;
+/// For the headers of all shards together. That model's come to some 35 MiB.
+const MAX_ALL_HEADERS: u64 = 64 * MIB;
 pub const MAX_SHARDS: usize = 4096;
 const MAX_FILE_NAME: usize = 255;
 
@@ -40,14 +42,18 @@ pub struct Metadata {
 }
 
 impl Index {
-    pub fn parse(text: &str) -> Result<Self> {
-        check_strings(text.as_bytes())?;
-        serde_json::from_str(text).context("not an index of shards")
+    pub fn read(file: impl Read) -> Result<Self> {
+        let mut json = Vec::new();
+        file.take(MAX_DOCUMENT + 1).read_to_end(&mut json)?;
+        ensure!(json.len() as u64 <= MAX_DOCUMENT, "larger than the limit of {}", Size(MAX_DOCUMENT));
+        check_strings(&json)?;
+        serde_json::from_slice(&json).context("not an index of shards")
     }
 }
 
 /// Hands over each tensor with its name, and returns where the header ends. Nothing after that is read.
-pub fn read_header(mut file: impl Read, each: impl FnMut(&str, Tensor) -> Result<()>) -> Result<u64> {
+/// `earlier` is the size of the other shards' headers so far.
+pub fn read_header(mut file: impl Read, earlier: u64, each: impl FnMut(&str, Tensor) -> Result<()>) -> Result<u64> {
     let mut read = |length| {
         let mut bytes = Vec::new();
         file.by_ref().take(length).read_to_end(&mut bytes)?;
@@ -62,6 +68,7 @@ pub fn read_header(mut file: impl Read, each: impl FnMut(&str, Tensor) -> Result
         "not a safetensors file, or its header is above the limit of {}",
         Size(MAX_DOCUMENT)
     );
+    ensure!(earlier + length <= MAX_ALL_HEADERS, "the shards' headers pass the limit of {}", Size(MAX_ALL_HEADERS));
     let header = read(length)?;
     check_strings(&header)?;
     let mut parser = serde_json::Deserializer::from_slice(&header);

@@ -6,14 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_LAYERS;
-use super::safetensors::{self, Index, MAX_DOCUMENT, MAX_SHARDS, Tensor};
+use super::safetensors::{self, Index, MAX_SHARDS, Tensor};
 use crate::model::source::Source;
-use crate::size::{LARGEST, MIB, Size};
+use crate::size::LARGEST;
 
 /// Names the shards of a checkpoint that has several.
 pub const INDEX: &str = "model.safetensors.index.json";
+pub const ONLY_SHARD: &str = "model.safetensors";
 
-const MAX_ALL_HEADERS: u64 = 96 * MIB;
+/// Between the dots of a tensor's name. Any further ones are not told apart.
+const MAX_NAME_PARTS: usize = 32;
 /// Each header costs a request or two. Past this many, the size that the index states will do.
 const MAX_REMOTE_SHARDS: usize = 4;
 
@@ -59,12 +61,11 @@ pub struct Tensors {
 impl Weights {
     /// Reads the files beside `config`. `list` names them, and is called only if the usual names are absent.
     pub fn read(config: &Source, list: impl FnOnce() -> Result<Vec<String>>) -> Result<Self> {
-        let (index, single) = (config.sibling(INDEX), config.sibling("model.safetensors"));
+        let (index, single) = (config.sibling(INDEX), config.sibling(ONLY_SHARD));
         // A model that is all in the cache must not wait for the network to say that it has no index.
         let cached_whole = single.path().is_some() && index.path().is_none();
         if !cached_whole && index.exists()? {
-            let Index { shards, metadata } =
-                Index::parse(&index.read_text(MAX_DOCUMENT)?).with_context(|| index.to_string())?;
+            let Index { shards, metadata } = Index::read(index.open()?.reader).with_context(|| index.to_string())?;
             let shards: Vec<_> = shards.iter().map(|name| index.sibling(name)).collect();
             let remote = shards.iter().filter(|shard| shard.path().is_none()).count();
             return match metadata.total_size.filter(|_| remote > MAX_REMOTE_SHARDS) {
@@ -102,12 +103,11 @@ impl Weights {
         let (mut weights, mut read) = (Self::default(), 0);
         for shard in shards {
             let file = shard.open()?;
-            let (header, end) = weights.add_shard(file.reader).with_context(|| shard.to_string())?;
+            let (header, end) = weights.add_shard(file.reader, read).with_context(|| shard.to_string())?;
             if file.length < end {
                 weights.incomplete.get_or_insert_with(|| shard.to_string());
             }
             read += header;
-            ensure!(read <= MAX_ALL_HEADERS, "{shard}: the headers pass the limit of {}", Size(MAX_ALL_HEADERS));
         }
         Ok(weights)
     }
@@ -118,9 +118,9 @@ impl Weights {
     }
 
     /// Adds the tensors of a safetensors file. Returns where its header ends, and where the file should.
-    pub fn add_shard(&mut self, file: impl Read) -> Result<(u64, u64)> {
+    pub fn add_shard(&mut self, file: impl Read, earlier_headers: u64) -> Result<(u64, u64)> {
         let mut data = 0;
-        let header = safetensors::read_header(file, |name, tensor| {
+        let header = safetensors::read_header(file, earlier_headers, |name, tensor| {
             data = tensor.data_offsets[1].max(data);
             self.add(name, &tensor)
         })?;
@@ -142,17 +142,19 @@ impl Weights {
     }
 
     fn place(&mut self, name: &str, dimensions: usize) -> Result<&mut Tensors> {
-        let number = name.split('.').find(|part| part.starts_with(|c: char| c.is_ascii_digit()));
-        let (path, inner) = number.and_then(|number| name.split_once(&format!(".{number}."))).unwrap_or((name, ""));
-        let has = |text: &str, parts: &[&str]| text.split('.').any(|part| parts.contains(&part));
-        if path.split('.').any(|part| ENCODERS.iter().any(|encoder| part.starts_with(encoder))) {
+        let parts: Vec<_> = name.as_bytes().splitn(MAX_NAME_PARTS, |&byte| byte == b'.').collect();
+        let numbered = parts.iter().position(|part| part.first().is_some_and(u8::is_ascii_digit));
+        let (path, inner) = parts.split_at(numbered.unwrap_or(parts.len()));
+        let has = |parts: &[&[u8]], names: &[&str]| names.iter().any(|name| parts.contains(&name.as_bytes()));
+        if path.iter().any(|part| ENCODERS.iter().any(|encoder| part.starts_with(encoder.as_bytes()))) {
             return Ok(&mut self.encoders);
         }
         if has(path, &["mtp", "mtp_layers"]) {
             return Ok(&mut self.drafter);
         }
-        let in_stack = path.rsplit('.').next().is_some_and(|stack| ["layers", "layer", "h", "blocks"].contains(&stack));
-        let Some(index) = number.filter(|_| in_stack).and_then(|number| number.parse::<usize>().ok()) else {
+        let in_stack = path.last().is_some_and(|&stack| has(&[stack], &["layers", "layer", "h", "blocks"]));
+        let number = inner.first().filter(|_| in_stack).and_then(|number| str::from_utf8(number).ok());
+        let Some(index) = number.and_then(|number| number.parse::<usize>().ok()) else {
             return Ok(match () {
                 () if has(path, &["lm_head", "embed_out", "output", "output_layer"]) => &mut self.head,
                 () if has(path, &EMBEDDINGS) => &mut self.embedding,

@@ -30,9 +30,9 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
     Ok(Engine {
         parallel,
         partition: partition(env, parallel, architecture.layers.len())?,
-        float_bytes: float_bytes(flags, "--dtype").unwrap_or(2),
+        float_bytes: float_bytes(flags, "--dtype")?.unwrap_or(2),
         matrix_bits: if architecture.quantised { None } else { matrix_bits(flags)? },
-        state_bytes: float_bytes(flags, "--mamba-ssm-cache-dtype"),
+        state_bytes: float_bytes(flags, "--mamba-ssm-cache-dtype")?,
         offloaded: (flags.real("--cpu-offload-gb", (LARGEST / GIB) as f64)?.unwrap_or(0.0) * GIB as f64) as u64,
         encoders: !is_on("--language-model-only"),
         speculates: ["--speculative-config", "--spec-method", "--spec-model"]
@@ -55,12 +55,13 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
 }
 
 /// `None` for `auto`, under which even a 32-bit checkpoint loads in 16 bits.
-fn float_bytes(flags: &Flags, name: &str) -> Option<u64> {
-    match flags.choice(name)?.as_str() {
-        "auto" => None,
-        "float" | "float32" => Some(4),
-        _ => Some(2),
-    }
+fn float_bytes(flags: &Flags, name: &str) -> Result<Option<u64>> {
+    Ok(match flags.choice(name).as_deref() {
+        None | Some("auto") => None,
+        Some("float" | "float32") => Some(4),
+        Some("half" | "float16" | "bfloat16") => Some(2),
+        Some(other) => bail!("`{name} {other}` is not a known type"),
+    })
 }
 
 fn matrix_bits(flags: &Flags) -> Result<Option<u64>> {

@@ -1,6 +1,6 @@
 //! A server command as a request: its settings with vLLM's defaults filled in, and what may be changed.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::engine;
 use super::flags::Flags;
@@ -24,6 +24,8 @@ use crate::tools::{Host, Job};
 /// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
 const CONTEXT_STEP: u64 = 4096;
 const LEAST_BATCH: u32 = 512;
+/// How the names of the cache types of at most 8 bits start.
+const SMALL_CACHES: [&str; 7] = ["fp8", "int8", "int4", "nvfp4", "octave", "turboquant", "ultraquant"];
 
 /// Everything that the settings, the levers and the notes depend on.
 struct Launch<'a> {
@@ -83,7 +85,7 @@ impl Launch<'_> {
         Ok(Settings {
             context,
             slots: count("--max-num-seqs", MAX_SLOTS)?.unwrap_or(default_slots.min(batch)),
-            cache: CacheTypes::both(self.cache_type()),
+            cache: CacheTypes::both(self.cache_type()?),
             batch,
             gpu_layers: self.model.layers.len() as u32 + 1,
             graphs: self.captures_graphs()?,
@@ -119,15 +121,16 @@ impl Launch<'_> {
     }
 
     /// The packed types take 8 bits or fewer, and count as 8.
-    fn cache_type(&self) -> CacheType {
-        match self.flags.choice("--kv-cache-dtype").as_deref() {
+    fn cache_type(&self) -> Result<CacheType> {
+        Ok(match self.flags.choice("--kv-cache-dtype").as_deref() {
             None | Some("auto") if self.model.quantised_cache => CacheType::FP8,
             None | Some("auto") if self.engine.float_bytes == 4 => CacheType::F32,
             None | Some("auto") => CacheType { name: "16-bit", ..CacheType::F16 },
             Some("float16") => CacheType::F16,
             Some("bfloat16") => CacheType::BF16,
-            Some(_) => CacheType::FP8,
-        }
+            Some(name) if SMALL_CACHES.iter().any(|family| name.starts_with(family)) => CacheType::FP8,
+            Some(other) => bail!("`--kv-cache-dtype {other}` is not a known type"),
+        })
     }
 
     fn captures_graphs(&self) -> Result<bool> {

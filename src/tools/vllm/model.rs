@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::Flags;
 use crate::env::Env;
-use crate::model::checkpoint::{Architecture, Config, INDEX, Weights};
+use crate::model::checkpoint::{Architecture, Config, INDEX, ONLY_SHARD, Weights};
 use crate::model::hub::{Hub, Repo};
 use crate::model::source::Source;
 use crate::tools::{Host, probe};
@@ -96,19 +96,20 @@ impl<'a> Folder<'a> {
         self.file("params.json").ok().filter(|params| params.exists().unwrap_or(false)).map_or(usual, Ok)
     }
 
-    /// The shards of a large model have tens of megabytes of headers, so their sum is kept until a file changes.
+    /// A large mixture of experts has tens of megabytes of headers, so their sum is kept until a file changes.
     fn weights(&self, config: &Source, env: &Env) -> Result<Weights> {
         let read = || Weights::read(config, || self.names());
-        match config.sibling(INDEX).path() {
+        let usual = [INDEX, ONLY_SHARD].map(|name| config.sibling(name));
+        match usual.iter().filter_map(Source::path).find(|path| path.exists()) {
             Some(path) => probe::cached(env, path, &format!("weights-{:016x}", fingerprint(path)), read),
             None => read(),
         }
     }
 }
 
-/// Changes when a shard beside the index comes, goes or is written to.
-fn fingerprint(index: &Path) -> u64 {
-    let entries = index.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+/// Changes when a shard beside this file comes, goes or is written to.
+fn fingerprint(file: &Path) -> u64 {
+    let entries = file.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
     let shards =
         entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "safetensors"));
     let state = |path: PathBuf| path.metadata().ok().map(|file| (path, file.len(), file.ctime(), file.ctime_nsec()));

@@ -46,6 +46,8 @@ fn what_is_not_understood_runs_as_typed_after_one_line() {
         "serve llama-8b --max-model-len 4GiB",
         "serve llama-8b --gpu-memory-utilization 90",
         "serve llama-8b --hf-overrides {",
+        "serve llama-8b --kv-cache-dtype q8_0",
+        "serve llama-8b --dtype fp32",
         "serve llama-8b -tp 2",
         "serve llama-8b --load-format ipc_cache",
     ];
@@ -63,6 +65,8 @@ fn what_is_not_understood_runs_as_typed_after_one_line() {
     vramguard: running vllm as typed, unchecked: `--max-model-len 4GiB` is not a number from 1 to 268435456
     vramguard: running vllm as typed, unchecked: `--gpu-memory-utilization 90` is not a number from 0 to 1
     vramguard: running vllm as typed, unchecked: `--hf-overrides` is not valid JSON: EOF while parsing an object at line 1 column 1
+    vramguard: running vllm as typed, unchecked: `--kv-cache-dtype q8_0` is not a known type
+    vramguard: running vllm as typed, unchecked: `--dtype fp32` is not a known type
     vramguard: running vllm as typed, unchecked: the command takes 2 GPUs on this machine, which shows 1
     vramguard: running vllm as typed, unchecked: another process holds the weights
     ");

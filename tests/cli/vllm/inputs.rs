@@ -144,7 +144,7 @@ fn a_damaged_or_oversized_checkpoint_is_named_with_the_cause() {
         ("config.json", b"{\"hidden_size\": 1,}".into()),
         ("config.json", b"[]".into()),
         ("config.json", b"{}".into()),
-        ("config.json", vec![b' '; (8 << 20) + 1]),
+        ("config.json", vec![b' '; (4 << 20) + 1]),
         ("config.json", vec![b'['; 1000]),
         config("list", vec![0; 200_000].into()),
         config("hidden_size", "wide".into()),
@@ -174,7 +174,7 @@ fn a_damaged_or_oversized_checkpoint_is_named_with_the_cause() {
     m/config.json: not valid JSON: trailing comma at line 1 column 19
     m/config.json: not a JSON object
     m/config.json: `num_hidden_layers` is missing
-    m/config.json: larger than the limit of 8 MiB
+    m/config.json: larger than the limit of 4 MiB
     m/config.json: not valid JSON: recursion limit exceeded at line 1 column 128
     m/config.json: more than the limit of 200000 keys and values
     m/config.json: `hidden_size` is not a number
@@ -222,6 +222,16 @@ fn a_damaged_or_oversized_yaml_file_is_named_with_the_cause() {
     serve.yaml: its values expand past the limit of 16 MiB
     serve.yaml: larger than the limit of 256 KiB
     ");
+}
+
+#[test]
+fn the_headers_of_all_shards_have_one_limit() {
+    let sandbox = machine(&[]);
+    Checkpoint::named("llama-8b").write_shards(&sandbox, "m", 2);
+    let padded = format!(r#"{{"__metadata__": [{}""]}}"#, format!(r#""{}","#, "x".repeat(1 << 19)).repeat(50));
+    sandbox.write("m/model-00001-of-00002.safetensors", safetensors(&padded));
+    sandbox.write("m/model-00002-of-00002.safetensors", (40_u64 << 20).to_le_bytes());
+    assert_snapshot!(complaint(&sandbox, "m"), @"m/model-00002-of-00002.safetensors: the shards' headers pass the limit of 64 MiB");
 }
 
 #[test]
