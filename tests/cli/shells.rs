@@ -177,3 +177,15 @@ fn colour_follows_the_terminal_and_no_color() {
     assert!(!sandbox.run("status").stdout.contains('\x1b'));
     assert!(!is_coloured(sandbox.set("NO_COLOR", "1")));
 }
+
+#[test]
+fn a_command_that_loads_no_model_is_silent_and_loads_no_driver() {
+    let mut sandbox = crate::machine::quirky(&["4060"], "traced");
+    let commands = ["llama-server --version", "ollama list", "koboldcpp --version", "vllm chat"];
+    let tools = commands.map(|line| FakeTool::install(&mut sandbox, line.split(' ').next().unwrap()));
+    sandbox.run("shims install --dir links");
+    for line in commands {
+        assert_eq!(shell(&sandbox, "sh", &format!("PATH=$HOME/links:$PATH; {line}")).to_string(), "exit 0\n", "{line}");
+    }
+    assert!(tools[0].runs().contains(&"chat".into()));
+}
