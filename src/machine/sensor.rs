@@ -1,7 +1,7 @@
 //! Asks every vendor's driver, on a thread that can be left behind if one hangs.
 
 use std::cmp::Reverse;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -91,13 +91,23 @@ impl Sensor {
 }
 
 fn within_deadline(read: impl FnOnce() -> Result<Machine> + Send + 'static) -> Result<Machine> {
-    let (answer, answered) = mpsc::channel();
+    // No channel: a thread's first wait on one takes the loader's lock, which a driver that hangs while loading holds.
+    let answer = Arc::new((Mutex::new(None), Condvar::new()));
+    let theirs = Arc::clone(&answer);
+    let read_and_answer = move || {
+        let machine = read();
+        let _ = theirs.0.lock().map(|mut slot| *slot = Some(machine));
+        theirs.1.notify_one();
+    };
     // The thread inherits this mask, so neither it nor the driver's own threads can take a signal meant for the tool.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let spawned = thread::Builder::new().name("driver".into()).spawn(move || answer.send(read()).is_ok());
+    let spawned = thread::Builder::new().name("driver".into()).spawn(read_and_answer);
     mask.thread_set_mask()?;
     let reader = spawned.context("cannot start a thread to read the GPU")?;
-    let machine = answered.recv_timeout(DEADLINE).map_err(|_| no_answer())?;
+    let (slot, filled) = &*answer;
+    let waited =
+        slot.lock().ok().and_then(|slot| filled.wait_timeout_while(slot, DEADLINE, |slot| slot.is_none()).ok());
+    let machine = waited.and_then(|(mut slot, _)| slot.take()).ok_or_else(no_answer)?;
     let _ = reader.join();
     machine
 }
