@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use nix::sys::signal::Signal::*;
 use nix::sys::signal::{SigHandler, SigSet};
 
+use crate::support::fake_tool::FakeTool;
 use crate::support::process::*;
 
 const SERVE: &str = "llama-server -m m.gguf -c 4096 -ngl 99";
@@ -20,6 +21,8 @@ const GUARDS: [&str; 2] = ["vramguard --mode exec", "vramguard --mode supervise"
 fn it_becomes_the_tool_unless_it_has_a_reason_to_stay() {
     let (mut sandbox, tool) = llama_on("3090", "");
     let _ollama = add_ollama(&mut sandbox);
+    FakeTool::install(&mut sandbox, "koboldcpp");
+    FakeTool::install(&mut sandbox, "vllm");
     sandbox.write("watch.toml", "[watch]\nenabled = true");
     let socket_activated = "sh -c 'LISTEN_PID=$$ exec \"$@\"' sh vramguard";
     let cases = [
@@ -28,6 +31,8 @@ fn it_becomes_the_tool_unless_it_has_a_reason_to_stay() {
         (format!("vramguard --config watch.toml {SERVE}"), true),
         (format!("{socket_activated} --mode supervise {SERVE}"), false),
         ("vramguard --mode supervise llama-server --version".into(), false),
+        ("vramguard koboldcpp --model m.gguf".into(), true),
+        ("vramguard vllm serve ./absent".into(), true),
         ("vramguard ollama serve".into(), true),
         ("vramguard --mode exec ollama serve".into(), false),
         ("vramguard --mode supervise ollama run llama3".into(), false),

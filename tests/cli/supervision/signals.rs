@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::SigHandler;
 use nix::sys::signal::Signal::*;
 
-use super::{BOTH_MODES, SUPERVISED, caught, grace};
+use super::{BOTH_MODES, SUPERVISED, caught, grace, wait_until_taken};
 use crate::support::fake_tool::wait_until;
 use crate::support::process::*;
 
@@ -57,6 +57,7 @@ fn a_second_request_gets_through() {
     tool.wait_for("ready", 1);
     guard.signal_group(SIGTERM);
     tool.wait_for("signal", 1);
+    wait_until_taken(guard.pid());
     guard.signal(SIGTERM);
     assert_eq!((guard.wait().code(), tool.events("signal")), (Some(1), vec![15, 15]));
 }
