@@ -1,5 +1,6 @@
 //! Ollama: stores on disk, a stand-in for the binary, and a mock of its server.
 
+mod headroom;
 mod run;
 mod serve;
 mod store;
@@ -16,6 +17,7 @@ use crate::support::gguf::Gguf;
 const OLD: &str = "0.17.0";
 const NEW: &str = "0.33.0";
 
+const MIB: u64 = 1 << 20;
 const LIBRARY: &str = ".ollama/models/manifests/registry.ollama.ai/library";
 
 /// Its `ollama` prints its variables, its arguments and its input.
@@ -54,6 +56,13 @@ fn install_layers(sandbox: &Sandbox, name: &str, files: &[(&str, &Gguf)], parame
 
 fn install(sandbox: &Sandbox, name: &str, model: &Gguf) {
     install_layers(sandbox, name, &[("model", model)], None);
+}
+
+fn with_8b(cards: &[&str], release: &str, context: &str) -> Sandbox {
+    let mut sandbox = machine(cards, release);
+    install(&sandbox, "llama3.1:8b", &Gguf::llama_8b());
+    sandbox.set("OLLAMA_CONTEXT_LENGTH", context);
+    sandbox
 }
 
 fn check(sandbox: &Sandbox, options: &str) -> Value {

@@ -3,9 +3,8 @@
 use super::layout;
 use super::runner::{Engine, Runner};
 use crate::estimate::{GpuUse, Usage};
-use crate::machine::{Gpu, Vendor};
+use crate::machine::Gpu;
 use crate::request::Settings;
-use crate::size::MIB;
 
 /// Each list is in the order of `Server::gpus`.
 pub struct Placement {
@@ -33,7 +32,7 @@ impl Runner {
         for ((&gpu, used), count) in self.server.filling_order.iter().zip(uses).zip(counts) {
             let range = first..first + count as usize;
             first = range.end;
-            let fixed = self.fixed_demand(&run, &self.server.gpus[gpu], &used);
+            let fixed = self.fixed_demand(&run, gpu, &used);
             let demanded = match self.engine {
                 Engine::LlamaServer => used.itemised().saturating_sub(used.unseen_by_fitter),
                 _ if self.is_measured() => fixed + used.weights + used.cache,
@@ -61,7 +60,7 @@ impl Runner {
     pub fn overlooked(&self, placement: &Placement, gpu: usize) -> u64 {
         let (used, demanded) = (&placement.usage.gpus[gpu], placement.demanded[gpu]);
         // Our allowance for the runtime is an upper bound, and no reason to doubt Ollama's.
-        let excess_runtime = used.runtime.saturating_sub(held_back(&self.server.gpus[gpu]));
+        let excess_runtime = used.runtime.saturating_sub(self.server.held_back[gpu]);
         match self.engine {
             _ if demanded == 0 => 0,
             Engine::LlamaServer => used.unseen_by_fitter,
@@ -80,8 +79,8 @@ impl Runner {
     /// The VRAM that Ollama books for it once it is loaded.
     pub fn booked(&self, settings: &Settings, placement: &Placement) -> u64 {
         let spare = if self.is_measured() { 0 } else { self.shape.guessed_layer(0, &self.applied(settings)) };
-        let gpus = self.server.gpus.iter().zip(&placement.demanded);
-        gpus.map(|(gpu, demanded)| demanded.saturating_sub(held_back(gpu) + spare)).sum()
+        let gpus = self.server.held_back.iter().zip(&placement.demanded);
+        gpus.map(|(held_back, demanded)| demanded.saturating_sub(held_back + spare)).sum()
     }
 
     fn is_measured(&self) -> bool {
@@ -97,8 +96,9 @@ impl Runner {
         }
         let all = self.shape.layers();
         let whole = self.usage(&Settings { gpu_layers: all as u32, ..run.clone() }, 1).gpus[0];
-        let room = |gpu: &Gpu| gpu.free.saturating_sub(self.fixed_demand(run, gpu, &whole) + self.least_headroom());
-        let mut rooms: Vec<u64> = order.iter().map(|&gpu| room(&gpus[gpu])).collect();
+        let room =
+            |&gpu: &usize| gpus[gpu].free.saturating_sub(self.fixed_demand(run, gpu, &whole) + self.least_headroom());
+        let mut rooms: Vec<u64> = order.iter().map(room).collect();
         let mut sizes = match self.is_measured() {
             true => self.shape.layers_sharing(whole.cache, run),
             false => (0..all).map(|layer| self.shape.guessed_layer(layer, run)).collect(),
@@ -120,18 +120,13 @@ impl Runner {
     }
 
     /// What Ollama sets aside on a GPU before it places any layer there.
-    fn fixed_demand(&self, run: &Settings, gpu: &Gpu, used: &GpuUse) -> u64 {
+    fn fixed_demand(&self, run: &Settings, gpu: usize, used: &GpuUse) -> u64 {
         match self.engine {
             Engine::LlamaServer => used.compute + used.runtime,
-            _ if self.is_measured() => held_back(gpu) + used.compute,
-            _ => held_back(gpu) + self.shape.guessed_graph(run) + self.shape.guessed_layer(0, run),
+            _ if self.is_measured() => self.server.held_back[gpu] + used.compute,
+            _ => self.server.held_back[gpu] + self.shape.guessed_graph(run) + self.shape.guessed_layer(0, run),
         }
     }
-}
-
-/// What Ollama never uses of a GPU, before 0.30.
-fn held_back(gpu: &Gpu) -> u64 {
-    if gpu.vendor == Vendor::Apple { 512 * MIB } else { 457 * MIB }
 }
 
 impl Placement {

@@ -34,7 +34,7 @@ const BUILDS: [(Release, u32); 8] = [
 const TIERS: [(u64, u64); 2] = [(47 * GIB, 262_144), (23 * GIB, 32_768)];
 
 /// Before 0.30, the architectures that run on Ollama's own engine: since when, and since when with flash attention
-/// by default. It turns most `deepseek2` files down for their tokenizer, so they count as llama.cpp's.
+/// by default. It turns most `deepseek2` and large `bert` files down for their tokenizer, so they count as llama.cpp's.
 const OWN_ENGINE: [(&[&str], Release, Option<Release>); 12] = [
     (&["gemma3n", "llama4", "mllama", "qwen25vl"], v0(6, 0), None),
     (&["gemma3"], v0(6, 0), Some(v0(12, 11))),
@@ -43,7 +43,7 @@ const OWN_ENGINE: [(&[&str], Release, Option<Release>); 12] = [
     (&["qwen3", "qwen3moe"], v0(12, 3), Some(v0(12, 4))),
     (&["qwen3vl", "qwen3vlmoe"], v0(12, 7), Some(v0(12, 11))),
     (&["deepseekocr", "nomic-bert"], v0(13, 5), None),
-    (&["bert", "olmo3"], v0(13, 5), Some(v0(13, 5))),
+    (&["olmo3"], v0(13, 5), Some(v0(13, 5))),
     (&["glm4moelite", "glmocr", "lfm2", "qwen3next"], v0(15, 5), Some(v0(15, 5))),
     (
         &["lfm2moe", "nemotron_h", "nemotron_h_moe", "nemotron_h_omni", "qwen35", "qwen35moe"],

@@ -83,6 +83,8 @@ impl Runner {
         let plain = |model| Load::new(release.llama_build(), Rc::new(model), gpus.clone());
         let mut load = plain(parts.model);
         load.unified = is_own;
+        // It computes one row of logits, for which no GPU borrows the output matrix.
+        load.op_offload = !is_own;
         load.overrides.extend(is_own.then_some(own_engine::NO_PIPELINE));
         load.full_windows = engine == Engine::LlamaRunner;
         // Before 0.30, Ollama refuses a model whose layers on the CPU outgrow RAM.
@@ -127,8 +129,11 @@ impl Runner {
 
     /// Whether it still loads when the server is set to this cache type.
     pub fn tolerates(&self, cache: CacheType) -> bool {
-        let has_cache = self.load.model.blocks.iter().any(|block| block.caches);
-        !has_cache || !self.is_allowed_flash() || self.load.smaller_caches().contains(&cache)
+        !self.has_cache() || !self.is_allowed_flash() || self.load.smaller_caches().contains(&cache)
+    }
+
+    fn has_cache(&self) -> bool {
+        self.load.model.blocks.iter().any(|block| block.caches)
     }
 
     /// What Ollama leaves free for it, in the environment as typed.
@@ -153,10 +158,12 @@ impl Runner {
         let cells = MAX_CONTEXT.min(context * u64::from(slots));
         let flash = self.flash(settings.flash);
         let keeps_cache = flash == Flash::On || self.engine == Engine::LlamaServer;
-        let batch = match (self.load.embeddings, self.engine) {
-            (true, Engine::LlamaRunner) => context,
-            (true, _) => self.batch.map_or(EMBEDDING_BATCH, u64::from),
-            (false, _) => self.batch.or_else(|| self.larger_batch(cells, settings)).unwrap_or(settings.batch).into(),
+        let batch = match self.engine {
+            Engine::LlamaServer if self.load.embeddings => self.batch.map_or(EMBEDDING_BATCH, u64::from),
+            // The whole input is one batch.
+            Engine::LlamaRunner if self.load.embeddings => context,
+            Engine::Own { .. } if !self.has_cache() => context,
+            _ => self.batch.or_else(|| self.larger_batch(cells, settings)).unwrap_or(settings.batch).into(),
         };
         Settings {
             context: cells,

@@ -7,7 +7,8 @@ use anyhow::{Result, bail, ensure};
 use super::release::Release;
 use super::variables::{self, CACHE, CONTEXT, FIT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
 use crate::env::Env;
-use crate::machine::{Gpu, Machine, Order, Ram};
+use crate::estimate::runtime;
+use crate::machine::{Gpu, Machine, Order, Ram, Vendor};
 use crate::request::{CacheType, CacheTypes, Flash, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
 use crate::size::{LARGEST, MIB};
 
@@ -25,6 +26,8 @@ pub struct Server {
     pub gpus: Vec<Gpu>,
     /// Indices into `gpus`, in the order that Ollama fills them: most free memory first.
     pub filling_order: Vec<usize>,
+    /// Before 0.30, what Ollama never uses of each GPU's free memory.
+    pub held_back: Vec<u64>,
     pub ram: Option<Ram>,
     /// `context` is for each slot. Any `split` stands for spreading each model over all GPUs.
     pub settings: Settings,
@@ -46,7 +49,8 @@ impl Server {
         let on_cpu = variables::text(env, "OLLAMA_LLM_LIBRARY").is_some_and(|library| library.starts_with("cpu"));
         let gpus = if on_cpu { Vec::new() } else { machine.visible(env, Order::Driver) };
         let mut filling_order: Vec<usize> = (0..gpus.len()).collect();
-        filling_order.sort_by_key(|&gpu| Reverse(gpus[gpu].free));
+        let held_back: Vec<_> = gpus.iter().enumerate().map(|(index, gpu)| held_back(release, index, gpu)).collect();
+        filling_order.sort_by_key(|&gpu| Reverse(gpus[gpu].free.saturating_sub(held_back[gpu])));
         let origin = |name| variables::number(env, name).map_or(Origin::Default, |_| Origin::Typed);
         let at_most = |name, most: u32| variables::number(env, name).map(|number| number.min(most.into()) as u32);
         let overhead = variables::number(env, OVERHEAD).map(|bytes| bytes.min(LARGEST));
@@ -64,6 +68,7 @@ impl Server {
             release,
             gpus,
             filling_order,
+            held_back,
             ram: machine.ram,
             settings,
             context_origin: origin(CONTEXT),
@@ -84,6 +89,16 @@ impl Server {
         self.context_origin == Origin::Default
             && !self.release.has_llama_server()
             && default_context(self.release, &self.gpus, headroom) != self.settings.context
+    }
+}
+
+fn held_back(release: Release, index: usize, gpu: &Gpu) -> u64 {
+    match gpu.vendor {
+        _ if release.has_llama_server() => 0,
+        Vendor::Apple => 512 * MIB,
+        // It makes a context on each further GPU before it reads what is free there. Their sizes vary a little.
+        _ if index > 0 => 457 * MIB + runtime::context(gpu) + 32 * MIB,
+        _ => 457 * MIB,
     }
 }
 

@@ -88,7 +88,7 @@ fn a_model_that_no_setting_saves_still_runs() {
     vramguard: cannot make it fit: with every allowed change it is still 1.3 GiB short on RTX 4060
     vramguard: running it as typed
     vramguard: note: the server's environment is out of reach, so its defaults are assumed
-    vramguard: warning: qwen3:14b (about 32 of 41 layers on the GPU) will spill to the CPU
+    vramguard: warning: qwen3:14b (about 35 of 41 layers on the GPU) will spill to the CPU
     --- stdout
     run qwen3:14b
     ");

@@ -3,18 +3,9 @@
 use insta::assert_snapshot;
 use serde_json::json;
 
-use super::{NEW, OLD, check, install, install_layers, machine};
+use super::{MIB, NEW, OLD, check, install, install_layers, machine, with_8b};
 use crate::support::Sandbox;
-use crate::support::gguf::{F16, Gguf, Q4_K, Shape};
-
-const MIB: u64 = 1 << 20;
-
-fn with_8b(cards: &[&str], release: &str, context: &str) -> Sandbox {
-    let mut sandbox = machine(cards, release);
-    install(&sandbox, "llama3.1:8b", &Gguf::llama_8b());
-    sandbox.set("OLLAMA_CONTEXT_LENGTH", context);
-    sandbox
-}
+use crate::support::gguf::{F16, Gguf, Q4_K, Q8_0, Shape};
 
 fn cache_mib(sandbox: &Sandbox) -> u64 {
     check(sandbox, "")["asked"]["gpus"][0]["kv_bytes"].as_u64().unwrap() / MIB
@@ -205,27 +196,6 @@ fn no_cache_type_is_set_that_one_model_cannot_load_with() {
 }
 
 #[test]
-fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
-    assert_snapshot!(with_8b(&["4060"], NEW, "65536").run("--margin exact ollama serve"), @"
-    exit 0
-    --- stderr
-    vramguard: needs 13.3 GiB (4.3 GiB weights + 8.0 GiB KV cache + 1.0 GiB to run); RTX 4060 has 7.7 GiB free
-    vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   context   65536 → 36864    OLLAMA_CONTEXT_LENGTH=36864
-    vramguard:   auto-fit  on → pinned      LLAMA_ARG_FIT_TARGET=306
-    vramguard: now needs 7.7 GiB, all 33 layers on the GPU
-    vramguard: note: planned for llama3.1:8b
-    vramguard: note: unpinned, the tool's own auto-fit would cut this plan to leave more room
-    --- stdout
-    LLAMA_ARG_FIT_TARGET=306
-    OLLAMA_CONTEXT_LENGTH=36864
-    OLLAMA_FLASH_ATTENTION=1
-    OLLAMA_KV_CACHE_TYPE=q8_0
-    serve
-    ");
-}
-
-#[test]
 fn from_0_30_llama_servers_own_variables_reach_every_model() {
     let mut sandbox = with_8b(&["3060"], NEW, "8192");
     install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
@@ -256,47 +226,6 @@ fn a_modelfile_beats_the_environment() {
 }
 
 #[test]
-fn a_reserve_becomes_headroom_for_a_model_that_spills() {
-    for (release, name, unit) in [(OLD, "OLLAMA_GPU_OVERHEAD", 1), (NEW, "LLAMA_ARG_FIT_TARGET", MIB)] {
-        let sandbox = with_8b(&["3090"], release, "8192");
-        assert_eq!(check(&sandbox, "--reserve 2G")["verdict"], "fits");
-        install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
-        let written: u64 = check(&sandbox, "--reserve 2G")["env"][name].as_str().unwrap().parse().unwrap();
-        assert!((2048..2304).contains(&(written * unit / MIB)), "{name}={written}");
-    }
-}
-
-#[test]
-fn headroom_does_not_lower_the_default_context() {
-    let mut sandbox = with_8b(&["3090"], OLD, "");
-    install(&sandbox, "llama3.3:70b", &Gguf::llama_70b());
-    assert_eq!(check(sandbox.set("VRAMGUARD_RESERVE", "2G"), "")["env"]["OLLAMA_CONTEXT_LENGTH"], "32768");
-}
-
-#[test]
-fn a_projector_that_ollama_overlooks_gets_headroom() {
-    let sandbox = machine(&["4060"], OLD);
-    let files = [("model", &Gguf::sliding_window()), ("projector", &Gguf::projector())];
-    install_layers(&sandbox, "vision:latest", &files, None);
-    assert_snapshot!(sandbox.run("ollama serve"), @"
-    exit 0
-    --- stderr
-    vramguard: needs 10.2 GiB (7.6 GiB weights + 1.5 GiB KV cache + 1.2 GiB to run); RTX 4060 has 7.7 GiB free
-    vramguard:   KV cache    f16 → q8_0            OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   GPU layers  all → auto-fit
-    vramguard:   headroom    tool's own → wider    OLLAMA_GPU_OVERHEAD=1308622848
-    vramguard: the tool's own auto-fit places the layers; expect about 5.2 GiB of weights on the GPU, and the rest on the CPU, which is slower
-    vramguard: warning: vision:latest (about 35 of 49 layers on the GPU) will spill to the CPU
-    vramguard: note: without more headroom, Ollama would put layers in VRAM that is reserved or needed
-    --- stdout
-    OLLAMA_FLASH_ATTENTION=1
-    OLLAMA_GPU_OVERHEAD=1308622848
-    OLLAMA_KV_CACHE_TYPE=q8_0
-    serve
-    ");
-}
-
-#[test]
 fn an_encoder_inside_the_file_is_counted() {
     let shape = Shape::of([34, 2560, 10240, 8, 4, 256, 262_208, 131_072]);
     let text = Gguf::dense("gemma3", shape, Q4_K).set("attention.sliding_window", 1024);
@@ -313,22 +242,38 @@ fn an_encoder_inside_the_file_is_counted() {
 }
 
 #[test]
-fn a_second_model_may_not_eat_the_reserve() {
-    let mut sandbox = with_8b(&["3090"], OLD, "32768");
-    install(&sandbox, "mine:8b", &Gguf::llama_8b());
-    assert_snapshot!(sandbox.set("VRAMGUARD_RESERVE", "6G").run("--dry-run ollama serve"), @"
+fn ollamas_own_engine_is_estimated_close_to_what_it_allocates() {
+    let embedder = Gguf::dense("qwen3", Shape::of([28, 1024, 3072, 16, 8, 128, 151_669, 32768]), Q8_0);
+    // MiB of weights, cache and graph that 0.17.0 reported on a simulated RTX 3090, at 32768 tokens.
+    for (model, allocated) in [
+        (Gguf::qwen_14b(), 8162 + 5120 + 288),
+        (Gguf::moe(), 17524 + 3072 + 218),
+        (Gguf::sliding_window(), 6956 + 2528 + 247),
+        (embedder.without("output.weight").set("pooling_type", 3), 604 + 3584 + 1616),
+    ] {
+        let sandbox = machine(&["3090"], OLD);
+        install(&sandbox, "m:latest", &model);
+        let gpu = &check(&sandbox, "")["asked"]["gpus"][0];
+        let parts = ["weights_bytes", "kv_bytes", "compute_bytes"].map(|part| gpu[part].as_u64().unwrap() / MIB);
+        assert!((allocated..allocated + 160).contains(&parts.iter().sum::<u64>()), "{parts:?} for {allocated}");
+    }
+}
+
+#[test]
+fn without_a_gpu_the_plan_is_for_ram() {
+    let mut sandbox = with_8b(&["4060"], OLD, "131072");
+    sandbox.set("CUDA_VISIBLE_DEVICES", "-1").set("VRAMGUARD_RAM", "12G");
+    assert_snapshot!(sandbox.run("--dry-run ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 11.2 GiB
-    vramguard:   headroom  tool's own → wider    OLLAMA_GPU_OVERHEAD=6442450944
-    vramguard: now needs 11.2 GiB, all 33 layers on the GPU
-    vramguard: note: planned for 2 models; llama3.1:8b sets the limit
-    vramguard: note: without more headroom, Ollama would put layers in VRAM that is reserved or needed
+    vramguard: needs 21.2 GiB of RAM; 12.0 GiB is available
+    vramguard:   KV cache  f16 → q8_0         OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   context   131072 → 104448    OLLAMA_CONTEXT_LENGTH=104448
+    vramguard: now needs 11.9 GiB of RAM, no GPU in use
+    vramguard: note: planned for llama3.1:8b
     --- stdout
-    env OLLAMA_GPU_OVERHEAD=6442450944 ollama serve
+    env OLLAMA_CONTEXT_LENGTH=104448 OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0 ollama serve
     ");
-    sandbox.set("VRAMGUARD_RESERVE", "0").set("OLLAMA_CONTEXT_LENGTH", "8192");
-    assert_eq!(check(&sandbox, "")["env"], json!({}));
 }
 
 #[test]
@@ -339,6 +284,16 @@ fn a_model_too_large_for_one_card_is_planned_over_both() {
     assert_eq!(report["verdict"], "fits");
     assert!(report["planned"]["gpus"].as_array().unwrap().iter().all(|gpu| gpu["weights_bytes"] != 0));
     assert_eq!(check(sandbox.set("CUDA_VISIBLE_DEVICES", "0"), "")["verdict"], "adjusted");
+}
+
+#[test]
+fn ollama_sees_less_free_on_a_second_card() {
+    let mixtral =
+        Gguf::dense("llama", Shape::of([32, 4096, 14336, 32, 8, 128, 32000, 32768]), Q4_K).experts(8, 2, 14336);
+    let mut sandbox = machine(&["3090", "3090"], OLD);
+    install(sandbox.set("OLLAMA_NUM_PARALLEL", "4").set("OLLAMA_CONTEXT_LENGTH", "32768"), "mixtral:8x7b", &mixtral);
+    // At 23552, which both cards would hold if it saw all that is free, 0.17.0 places 31 of the 33 layers.
+    assert_eq!(check(&sandbox, "")["planned"]["context"], 22528);
 }
 
 #[test]
