@@ -28,15 +28,26 @@ pub fn cached<T: Serialize + DeserializeOwned>(
     topic: &str,
     learn: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
+    cached_while(env, executable, topic, 0, learn)
+}
+
+/// The same for what depends on more than the binary: it also runs again when `stamp` changes.
+pub fn cached_while<T: Serialize + DeserializeOwned>(
+    env: &Env,
+    executable: &Path,
+    topic: &str,
+    stamp: u64,
+    learn: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let entry = cache_entry(env, executable, topic);
-    let stored = |path| serde_json::from_str(&files::read_text(path, OUTPUT_LIMIT).ok()?).ok();
-    if let Some(known) = entry.as_deref().and_then(stored) {
+    let stored = |path| serde_json::from_str::<(u64, T)>(&files::read_text(path, OUTPUT_LIMIT).ok()?).ok();
+    if let Some((_, known)) = entry.as_deref().and_then(stored).filter(|(then, _)| *then == stamp) {
         return Ok(known);
     }
     let learned = learn()?;
     if let Some(path) = entry {
         // A read-only or full cache costs only time.
-        let _ = files::replace(&path, &serde_json::to_vec(&learned)?);
+        let _ = files::replace(&path, &serde_json::to_vec(&(stamp, &learned))?);
     }
     Ok(learned)
 }
