@@ -79,8 +79,11 @@ fn exact_margin(judged: &Judged) -> Option<String> {
     let budget = Budget { margin: Margin::Exact, ..judged.budget.clone() };
     // The tool's own fitter knows nothing of the margin.
     let delegated = |outcome: &Outcome| outcome.as_ref().is_ok_and(|plan| plan.changes.contains(&Knob::Fitter));
-    let matters =
-        || !delegated(&judged.outcome) || !delegated(&Planner { budget: &budget, ..judged.planner() }.plan(None));
+    let matters = || {
+        let mut exact = Planner { budget: &budget, ..judged.planner() }.plan(None);
+        exact.iter_mut().for_each(|plan| judged.job.writer.amend(plan));
+        !delegated(&judged.outcome) || !delegated(&exact)
+    };
     let gain = (judged.budget.margin != Margin::Exact && matters()).then(|| gain(judged, &budget))??;
     Some(format!("with `--margin exact` {gain}"))
 }

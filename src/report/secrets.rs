@@ -9,13 +9,16 @@ use crate::tools::{TOOLS, Tool};
 const HIDDEN: &str = "***";
 /// argparse takes any unique prefix of a flag. Shorter ones than this are never unique.
 const SHORTEST_PREFIX: usize = 5;
+/// Flags in their own right, which only look like the start of a secret one.
+const NOT_PREFIXES: [&str; 2] = ["--admin", "--agent"];
 
 /// The command with its secrets replaced. Without a tool, every tool's secret flags count.
 pub fn hidden(command: &CommandLine, tool: Option<&Tool>) -> CommandLine {
     let tools = tool.as_ref().map_or(&TOOLS[..], std::slice::from_ref);
     let is_secret = |name: &str| {
         let name = name.replace('_', "-");
-        let matches = |flag: &&str| **flag == name || (name.len() >= SHORTEST_PREFIX && flag.starts_with(&name));
+        let is_prefix = name.len() >= SHORTEST_PREFIX && !NOT_PREFIXES.contains(&name.as_str());
+        let matches = |flag: &&str| **flag == name || (is_prefix && flag.starts_with(&name));
         tools.iter().flat_map(|tool| tool.secret_flags).any(matches)
     };
     // How many words have followed a secret flag.
