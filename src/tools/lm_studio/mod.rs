@@ -1,0 +1,155 @@
+//! LM Studio's `lms load`, which asks the app to load a model and exits.
+
+mod home;
+pub mod library;
+mod settings;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::home::Home;
+use self::library::{Library, Matching};
+use super::argparse::{Arity, Grammar, Parsed, Table};
+use super::{Habits, Host, Job, Rewrite, Tool, Writer};
+use crate::command::CommandLine;
+use crate::env::Env;
+use crate::estimate::ggml::{Draft, Load, NEWEST_KNOWN_BUILD};
+use crate::machine::Order;
+use crate::model::source::Source;
+use crate::model::{Model, gguf};
+use crate::note::Note;
+use crate::plan::{Knob, Plan};
+use crate::request::{CacheType, ContextLever, Levers, Request};
+
+pub static TOOL: Tool = Tool {
+    name: "lms",
+    recognises: |command| command.name() == "lms",
+    read,
+    habits: |_| Habits { is_client: true, ..Habits::default() },
+    secret_flags: &[],
+};
+
+/// `lms` is not written in Python, but argparse's grammar holds what people type of its own.
+const FLAGS: Table = &[
+    (
+        Arity::Zero,
+        "--help|-h --estimate-only --yes|-y --exact --local --verbose --quiet --speculative-draft-simple
+         --speculative-draft-mtp --no-speculative-draft-mtp",
+    ),
+    (
+        Arity::One,
+        "--gpu --context-length|-c --parallel --ttl --identifier --host --port --log-level --speculative-draft-model
+         --speculative-draft-max-tokens --speculative-draft-min-tokens --speculative-draft-min-continue-probability",
+    ),
+];
+const CONTEXT_STEP: u64 = 1024;
+const DEFAULT_DRAFT_TOKENS: u32 = 3;
+
+fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+    if command.args.first().is_none_or(|verb| verb != "load") {
+        return Ok(None);
+    }
+    let parsed = Grammar::new(FLAGS).parse(command, 1)?;
+    if parsed.has("--help") || parsed.has("--estimate-only") {
+        return Ok(None);
+    }
+    if let Some(given) = parsed.unknown.first() {
+        bail!("`{}` is not a flag that vramguard knows", given.spelling);
+    }
+    ensure!(!parsed.has("--host") && !parsed.has("--port"), "it names another LM Studio, which may be elsewhere");
+    let name = match parsed.positionals().collect::<Vec<_>>()[..] {
+        [] => bail!("the model will be picked from a list"),
+        [name] => name.to_string_lossy().into_owned(),
+        _ => bail!("it names more than one model"),
+    };
+    job(parsed, &name, host).map(Some)
+}
+
+fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
+    let home = Home::find(host.env)?;
+    let library = Library { home: &home, executable: host.executable, env: host.env };
+    let matching =
+        Matching { exact: parsed.has("--exact"), takes_best: parsed.has("--yes"), local_only: parsed.has("--local") };
+    let (entry, file) = library.find(name, matching)?;
+    let saved = home.saved(&entry.path)?;
+
+    let mut notes = Vec::new();
+    let mut read = |path: &Path| {
+        let model = gguf::read(&Source::File(path.into()), &[])?;
+        notes.extend(model.incomplete.then(|| Note::Incomplete(path.display().to_string())));
+        anyhow::Ok(Rc::new(model))
+    };
+    let model = read(&file)?;
+    let projector = home::projector_beside(&file).map(|path| read(&path)).transpose()?;
+    let draft = match parsed.last("--speculative-draft-model").and_then(|given| given.text()) {
+        Some(name) => {
+            let by_key = || library.find(name, Matching { takes_best: true, ..Matching::default() });
+            let file = home.file(name).map_or_else(|| by_key().map(|(_, file)| file), Ok);
+            Some(read(&file.context("the draft model")?)?)
+        }
+        None => None,
+    };
+
+    let machine = host.machine()?;
+    // The app was started elsewhere, so this command's device variables do not reach it.
+    let gpus = machine.visible(&Env::default(), Order::Driver);
+    let (mut asked, origin) = settings::asked(&parsed, &saved, &home, &model)?;
+    asked.gpu_layers = if gpus.is_empty() { 0 } else { asked.gpu_layers };
+    let plain = |model| Load::new(NEWEST_KNOWN_BUILD + 1, model, gpus.clone());
+    let whole = |model: Rc<Model>| Draft {
+        gpu_layers: model.layers,
+        gpu_indices: (0..gpus.len()).collect(),
+        cache: None,
+        context: None,
+        load: plain(model),
+    };
+    let load = Load {
+        embeddings: entry.kind.as_deref() == Some("embedding"),
+        projector,
+        draft: draft.map(whole).map(Box::new),
+        self_draft_tokens: parsed.has("--speculative-draft-mtp").then_some(DEFAULT_DRAFT_TOKENS),
+        ..plain(model.clone())
+    };
+    if asked.cache.key == CacheType::F16 && !load.smaller_caches().is_empty() {
+        notes.push(Note::Hint(
+            "an 8-bit KV cache takes half the room; only the app's settings for the model can ask for it".into(),
+        ));
+    }
+    let levers = Levers {
+        context: Some(ContextLever { origin, divided: false, step: CONTEXT_STEP }),
+        layers: !gpus.is_empty(),
+        ..Levers::default()
+    };
+    let (layers, rough) = (model.layers, Some("LM Studio's engine is closed, and is taken to be llama.cpp".into()));
+    Ok(Job {
+        request: Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough },
+        writer: Box::new(LoadWriter { parsed, layers }),
+        model: entry.model_key,
+        file: Some(file),
+        notes,
+        ready_url: None,
+        advisory: false,
+    })
+}
+
+struct LoadWriter {
+    parsed: Parsed,
+    layers: u32,
+}
+
+impl Writer for LoadWriter {
+    fn write(&self, plan: &Plan) -> Rewrite {
+        let mut editor = self.parsed.edit();
+        let spell = |&knob: &Knob| match knob {
+            Knob::Context => Some((knob, editor.spell_out("--context-length", [plan.settings.context]))),
+            Knob::Layers => {
+                Some((knob, editor.spell_out("--gpu", [settings::ratio_for(plan.settings.gpu_layers, self.layers)])))
+            }
+            _ => None,
+        };
+        let spellings = plan.changes.iter().filter_map(spell).collect();
+        Rewrite { command: editor.finish(), spellings, notes: Vec::new() }
+    }
+}
