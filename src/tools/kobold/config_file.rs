@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use super::options::{KEYS, Value};
-use crate::size::{KIB, MIB, Size};
+use crate::size::{KIB, MIB};
 
 /// A template may carry a whole story, with pictures.
 pub const FILE_LIMIT: u64 = 16 * MIB;
@@ -39,7 +39,7 @@ pub fn parse(text: &str) -> Result<BTreeMap<&'static str, Value>> {
 }
 
 fn value(json: &str) -> Result<Value> {
-    ensure!(json.len() as u64 <= VALUE_LIMIT, "longer than the limit of {}", Size(VALUE_LIMIT));
+    ensure!(json.len() as u64 <= VALUE_LIMIT, "longer than the limit of {} KiB", VALUE_LIMIT / KIB);
     Ok(match serde_json::from_str(json)? {
         Json::Null | Json::Bool(false) => Value::Off,
         Json::Bool(true) => Value::On,

@@ -23,6 +23,7 @@ pub struct Devices {
     pub main: usize,
     /// CUDA or ROCm, which share their code.
     pub is_cuda: bool,
+    pub is_metal: bool,
 }
 
 impl Devices {
@@ -30,7 +31,7 @@ impl Devices {
     pub fn new(options: &Options, machine: &Machine, env: &Env, lacks_cuda: bool) -> Result<Self> {
         let is_metal = machine.gpus.iter().any(|gpu| gpu.vendor == Vendor::Apple);
         let (cuda, vulkan) = (options.is_set("usecuda"), options.is_set("usevulkan"));
-        let chooses_none = !cuda && !vulkan && (options.is_on("usecpu") || wants_no_layers(options)?);
+        let chooses_none = !cuda && !vulkan && !picks_a_backend(options)?;
         // The libraries for old processors have no CUDA.
         let is_old_cpu = options.is_on("noavx2");
         let card = ["0", "1", "2", "3"].iter().position(|digit| options.has_word("usecuda", digit));
@@ -49,7 +50,7 @@ impl Devices {
         };
         let main = options.number("maingpu", -1..=u16::MAX.into())?.and_then(|main| main.try_into().ok()).or(card);
         let gpus: Vec<_> = numbers.iter().map(|&number| visible[number].clone()).collect();
-        Ok(Self { main: main.filter(|&main| main < gpus.len()).unwrap_or(0), gpus, numbers, is_cuda })
+        Ok(Self { main: main.filter(|&main| main < gpus.len()).unwrap_or(0), gpus, numbers, is_cuda, is_metal })
     }
 
     pub fn spread(&self, options: &Options) -> Spread {
@@ -94,9 +95,10 @@ impl Devices {
     }
 }
 
-/// With no layers asked for, KoboldCpp picks no backend, unless a template tells it to.
-fn wants_no_layers(options: &Options) -> Result<bool> {
-    Ok(options.number("gpulayers", i64::MIN..=i64::MAX)? == Some(0) && !options.is_on("istemplate"))
+/// KoboldCpp picks one for a template, or where layers are wanted.
+fn picks_a_backend(options: &Options) -> Result<bool> {
+    let wants_layers = !options.is_on("usecpu") && options.number("gpulayers", i64::MIN..=i64::MAX)? != Some(0);
+    Ok(wants_layers || options.is_on("istemplate"))
 }
 
 fn vulkan_gpus(options: &Options, machine: &Machine, env: &Env) -> Result<Vec<Gpu>> {

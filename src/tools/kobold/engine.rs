@@ -20,8 +20,6 @@ const CONTEXT_STEP: u64 = 1024;
 const DEFAULT_BATCH: u32 = 512;
 const LEAST_BATCH: u32 = 128;
 const DEFAULT_DRAFT_TOKENS: u32 = 8;
-/// What `--smartcache` keeps without a count.
-const DEFAULT_SNAPSHOTS: u32 = 5;
 
 /// The least that its parser takes; and the least that `--agent` leaves, whatever is asked.
 pub fn least_context(options: &Options) -> u64 {
@@ -41,9 +39,18 @@ pub fn layers(options: &Options, key: &str) -> Result<Option<u32>> {
     Ok(count.map(|count| count.try_into().unwrap_or(u32::MAX)))
 }
 
-/// `--autofit` discards whatever else says where weights go.
+/// Whether autofit runs, by request or because the command leaves the placement open.
+pub fn autofits(options: &Options) -> Result<bool> {
+    let is_implied = options.release >= Release::IMPLICIT_AUTOFIT
+        && layers(options, "gpulayers")?.is_none()
+        && !["tensor_split", "overridetensors", "ffncpu", "usecpu"].iter().any(|key| options.is_on(key))
+        && !(options.release >= Release::EXPERTS_STOP_AUTOFIT && options.is_on("moecpu"));
+    Ok(is_implied || options.is_on("autofit"))
+}
+
+/// Autofit discards whatever else says where weights go.
 pub fn asked(options: &Options, load: &Load, devices: &Devices) -> Result<Settings> {
-    let (model, is_placed) = (&load.model, !options.is_on("autofit"));
+    let (model, is_placed) = (&load.model, !autofits(options)?);
     let (each, pool) = contexts(options)?;
     let requests = options.count("parallelrequests", MAX_SLOTS - 1)?;
     let batch = options.number("batchsize", -1..=MAX_BATCH.into())?.map_or(DEFAULT_BATCH, |size| size.max(1) as u32);
@@ -52,7 +59,11 @@ pub fn asked(options: &Options, load: &Load, devices: &Devices) -> Result<Settin
         true => !options.is_on("noflashattention"),
         false => options.is_on("flashattention"),
     };
-    let layers = layers(options, "gpulayers")?.filter(|_| is_placed).unwrap_or(u32::MAX);
+    let layers = layers(options, "gpulayers")?.filter(|_| is_placed);
+    // Beside a backend from a config file, `--usecpu` only takes the layers off the GPU.
+    let is_cleared = options.is_on("usecpu")
+        && !devices.is_metal
+        && (layers.is_some() || options.release < Release::CPU_KEEPS_OPEN_COUNT);
     let experts = if is_placed { options.count("moecpu", u32::MAX)? } else { 0 };
     let lowvram_word = !options.offers("lowvram") && options.has_word("usecuda", "lowvram");
     Ok(Settings {
@@ -62,7 +73,7 @@ pub fn asked(options: &Options, load: &Load, devices: &Devices) -> Result<Settin
         cache: CacheTypes::both(cache_type(options)?),
         flash: if flashes { Flash::On } else { Flash::Off },
         batch: batch.min(physical.unwrap_or(batch)),
-        gpu_layers: if load.gpus.is_empty() { 0 } else { layers.min(model.layers) },
+        gpu_layers: if load.gpus.is_empty() || is_cleared { 0 } else { layers.unwrap_or(u32::MAX).min(model.layers) },
         split: devices.split(options)?.filter(|_| is_placed),
         cpu_experts: experts.min(MOST_MOVED_BLOCKS).min(model.expert_blocks),
         cache_on_gpu: !(lowvram_word || options.offers("lowvram") && options.is_on("lowvram")),
@@ -154,7 +165,6 @@ pub struct Engine {
     side_bytes: Vec<u64>,
     least_context: u64,
     has_guidance: bool,
-    snapshots: u32,
 }
 
 impl Engine {
@@ -164,10 +174,6 @@ impl Engine {
             side_bytes: side_bytes.iter().map(|bytes| bytes + expert_cache / side_bytes.len() as u64).collect(),
             least_context: least_context(options),
             has_guidance: load.contexts > 1,
-            snapshots: match options.count("smartcache", MAX_SLOTS)? {
-                1 => DEFAULT_SNAPSHOTS,
-                count => count,
-            },
             text: load.prepare(),
         })
     }
@@ -185,8 +191,6 @@ impl Workload for Engine {
             let guidance = if self.has_guidance { (used.cache + used.compute) / 2 } else { 0 };
             used.weights += side;
             used.unseen_by_fitter += side + guidance;
-            usage.ram.prompt_cache =
-                usage.ram.prompt_cache.saturating_add(used.cache.saturating_mul(self.snapshots.into()));
         }
         usage
     }

@@ -3,7 +3,7 @@
 pub mod config_file;
 mod devices;
 mod engine;
-mod flags;
+pub mod flags;
 mod models;
 pub mod options;
 mod placer;
@@ -47,9 +47,8 @@ pub static TOOL: Tool = Tool {
 
 const NAME: &str = "koboldcpp";
 const DEFAULT_PORT: i64 = 5001;
-/// With one of these it loads nothing. A rewritten export would also be saved.
-const OTHER_TASKS: [&str; 7] =
-    ["--help", "--analyze", "--unpack", "--exportconfig", "--exporttemplate", "--testmemory", "--run-agent"];
+/// With one of these it loads nothing.
+const OTHER_TASKS: [&str; 5] = ["--help", "--analyze", "--unpack", "--testmemory", "--run-agent"];
 const OTHER_MODELS: [&str; 6] =
     ["sdmodel", "whispermodel", "ttsmodel", "embeddingsmodel", "musicllm", "musicdiffusion"];
 
@@ -89,8 +88,11 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     Ok(Some(job))
 }
 
+/// A rewritten export would be saved as the user's own settings.
 fn has_other_task(options: &Options) -> bool {
     OTHER_TASKS.iter().any(|flag| options.parsed.has(flag))
+        || options.is_on("exportconfig")
+        || options.is_on("exporttemplate")
 }
 
 /// It opens the GUI, whose choices cannot be seen from here, or serves without a model.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,15 +16,15 @@ use crate::tools::argparse::{self, Arity, Given, Grammar, Parsed};
 pub const KEYS: &[&str] = &[
     "agent", "autofit", "autofitpadding", "autoswapmode", "batchsize", "blasbatchsize", "contextsize", "device",
     "downloaddir", "draftamount", "draftgpulayers", "draftmodel", "embeddingsgpu", "embeddingsmaxctx",
-    "embeddingsmodel", "enableguidance", "failsafe", "ffncpu", "flashattention", "gpulayers", "host", "ignoremissing",
-    "istemplate", "lora", "lowvram", "maingpu", "mmproj", "mmprojcpu", "model", "model_param", "moe_cache_mib",
-    "moecpu", "moeexperts", "musicdiffusion", "musicllm", "musiclowvram", "noavx2", "noblas", "noflashattention",
-    "nommap", "noswa", "overridekv", "overridetensors", "parallelrequests", "paralleltotalcontext", "port",
-    "port_param", "quantkv", "rpcmode", "sdclip1", "sdclip2", "sdclipdevice", "sdclipgpu", "sdconfig", "sdllm",
-    "sdmaingpu", "sdmodel", "sdquant", "sdt5xxl", "sdvae", "sdvramlimit", "showgui", "singleinstance", "skiplauncher",
-    "smartcache", "splitmode", "ssl", "swapadding", "tensor_split", "ttsgpu", "ttsmodel", "ubatchsize", "useclblast",
-    "usecpu", "usecublas", "usecuda", "usemlock", "usemmap", "usemtp", "useswa", "usevulkan", "visionmaxres",
-    "whispermodel",
+    "embeddingsmodel", "enableguidance", "exportconfig", "exporttemplate", "failsafe", "ffncpu", "flashattention",
+    "gpulayers", "host", "ignoremissing", "istemplate", "lora", "lowvram", "maingpu", "mmproj", "mmprojcpu", "model",
+    "model_param", "moe_cache_mib", "moecpu", "moeexperts", "musicdiffusion", "musicllm", "musiclowvram", "noavx2",
+    "noblas", "noflashattention", "nommap", "noswa", "overridekv", "overridetensors", "parallelrequests",
+    "paralleltotalcontext", "port", "port_param", "quantkv", "rpcmode", "sdclip1", "sdclip2", "sdclipdevice",
+    "sdclipgpu", "sdconfig", "sdllm", "sdmaingpu", "sdmodel", "sdquant", "sdt5xxl", "sdvae", "sdvramlimit", "showgui",
+    "singleinstance", "skiplauncher", "splitmode", "ssl", "swapadding", "tensor_split", "ttsgpu", "ttsmodel",
+    "ubatchsize", "useclblast", "usecpu", "usecublas", "usecuda", "usemlock", "usemmap", "usemtp", "useswa",
+    "usevulkan", "visionmaxres", "whispermodel",
 ];
 
 /// Today's key, and the one that older releases have for it.
@@ -69,11 +68,11 @@ pub struct Options {
     pub release: Release,
     pub parsed: Parsed,
     /// Each flag that was typed, and lost to another value in a file: its spelling, and the file.
-    pub overruled: BTreeMap<&'static str, (String, Rc<str>)>,
+    pub overruled: BTreeMap<&'static str, (String, String)>,
     grammar: Grammar,
     values: Values,
-    /// The file that set a key.
-    files: BTreeMap<&'static str, Rc<str>>,
+    /// For each key that a file set: its name there, and the file's.
+    files: BTreeMap<&'static str, String>,
 }
 
 impl Options {
@@ -113,8 +112,7 @@ impl Options {
 
     fn apply(&mut self, (name, text): (String, String)) -> Result<()> {
         let file = config_file::parse(&text).with_context(|| name.clone())?;
-        let name = Rc::<str>::from(name);
-        for (key, value) in self.translated(file) {
+        for (key, value) in self.translated(file.clone()) {
             if self.typed_wins(key) {
                 continue;
             }
@@ -122,17 +120,21 @@ impl Options {
             if let Some(given) = self.given(key).filter(|_| old != Some(value)) {
                 self.overruled.insert(key, (given.spelling.clone(), name.clone()));
             }
-            self.files.insert(key, name.clone());
+            let older = |pairs: &[(&str, &'static str)]| {
+                pairs.iter().find(|(new, _)| *new == key && !file.contains_key(key)).map(|(_, old)| *old)
+            };
+            let negated = older(&NEGATED).map(|old| format!("\"{old}\": false"));
+            let entry = negated.unwrap_or_else(|| format!("\"{}\"", older(&RENAMED).unwrap_or(key)));
+            self.files.insert(key, format!("{entry} in {name}"));
         }
         Ok(())
     }
 
     /// A file's values under today's keys, less those that this release does not know.
     fn translated(&self, mut file: Values) -> Values {
-        let migrates = self.release >= Release::MIGRATES_FILES;
         for (new, old) in RENAMED {
             let old_value = file.remove(old);
-            if self.key_here(new) == old {
+            if self.flag(new).is_some_and(|flag| key_of(flag) == old) {
                 file.remove(new);
                 file.extend(old_value.map(|value| (new, value)));
             } else if let Some(value) = old_value.filter(Value::is_true) {
@@ -144,7 +146,7 @@ impl Options {
                 file.entry(new).or_insert(if was_on { Value::Off } else { Value::On });
             }
         }
-        if migrates {
+        if self.release >= Release::MIGRATES_FILES {
             derive(&mut file);
         }
         file.retain(|key, _| FLAGLESS.contains(key) || self.offers(key));
@@ -167,11 +169,6 @@ impl Options {
         self.parsed.last(self.flag(key)?)
     }
 
-    fn key_here<'a>(&self, key: &'a str) -> &'a str {
-        let is_old_here = |old: &str| self.flag(key).is_some_and(|flag| key_of(flag) == old);
-        RENAMED.into_iter().find(|&(new, old)| new == key && is_old_here(old)).map_or(key, |(_, old)| old)
-    }
-
     /// The one spelling of an option that wins over a file in this release, if it has the option.
     pub fn flag(&self, key: &str) -> Option<&'static str> {
         let old = RENAMED.iter().find(|(new, _)| *new == key).map(|(_, old)| *old);
@@ -185,10 +182,9 @@ impl Options {
 
     /// Where an option was given, for a message.
     pub fn origin(&self, key: &str) -> String {
-        match self.files.get(key) {
-            Some(file) => format!("\"{}\" in {file}", self.key_here(key)),
-            None => format!("`{}`", self.given(key).map_or(key, |given| &given.spelling)),
-        }
+        let typed =
+            || self.given(key).map_or("a word outside any flag".into(), |given| format!("`{}`", given.spelling));
+        self.files.get(key).cloned().unwrap_or_else(typed)
     }
 
     fn value(&self, key: &str) -> &Value {
@@ -239,7 +235,9 @@ impl Options {
 
     /// A number that is 0 when absent or negative.
     pub fn count(&self, key: &str, most: u32) -> Result<u32> {
-        Ok(self.number(key, i32::MIN.into()..=most.into())?.unwrap_or(0).max(0) as u32)
+        let number = self.number(key, i64::MIN..=i64::MAX)?.unwrap_or(0).max(0);
+        ensure!(number <= most.into(), "{}: {number} is above the limit of {most}", self.origin(key));
+        Ok(number as u32)
     }
 }
 

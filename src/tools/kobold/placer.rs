@@ -46,22 +46,19 @@ impl Placer {
     pub fn of(options: &Options, load: &Load, side: &Side, policy: &Policy) -> Result<Self> {
         let release = options.release;
         let is_forced = options.is_on("autofit");
-        // On a Mac, -1 stands for every layer.
-        let is_metal = load.gpus.iter().any(|gpu| gpu.vendor == Vendor::Apple);
-        if load.gpus.is_empty() || !is_forced && (is_metal || engine::layers(options, "gpulayers")?.is_some()) {
+        // On a Mac, and beside `--usecpu`, nothing is worked out.
+        let is_plain = load.gpus.iter().any(|gpu| gpu.vendor == Vendor::Apple) || options.is_on("usecpu");
+        if load.gpus.is_empty() || !is_forced && (is_plain || engine::layers(options, "gpulayers")?.is_some()) {
             return Ok(Self::Command);
         }
         let projector = load.projector.as_ref().map_or(0, |projector| side::usual_allowance(projector.file_bytes));
-        let is_implied = release >= Release::IMPLICIT_AUTOFIT
-            && !["tensor_split", "overridetensors", "ffncpu"].iter().any(|key| options.is_on(key))
-            && !(release >= Release::EXPERTS_STOP_AUTOFIT && options.is_on("moecpu"));
         let others_need_more = load.gpus.len() > 1
             && (load.contexts > 1
                 || load.draft.is_some()
                 || side.bytes[1..].iter().any(|&bytes| bytes > 0)
                 || policy.reserve > 0
                 || policy.ceiling.is_some());
-        if !is_forced && (!is_implied || others_need_more) {
+        if !is_forced && (!engine::autofits(options)? || others_need_more) {
             return Ok(Self::Guess(Guess::new(load, side.set_aside + projector)));
         }
         // The implicit autofit ignores a padding.

@@ -31,8 +31,12 @@ impl Release {
     pub const SMALL_WINDOWS: Self = Self(114);
     /// Autofit measures the projector. Before, it set aside a multiple of its file, even on the CPU.
     pub const MEASURES_PROJECTOR: Self = Self(114);
+    /// `--usecpu` leaves `--gpulayers -1` alone, which the engine takes for every layer.
+    pub const CPU_KEEPS_OPEN_COUNT: Self = Self(114);
     /// `--model` wins over a config file's model.
     pub const MODEL_FLAG_WINS: Self = Self(113);
+    /// `--quantkv` takes names as well as numbers.
+    pub const NAMES_CACHES: Self = Self(112);
     /// `--moecpu` keeps the implicit autofit off.
     pub const EXPERTS_STOP_AUTOFIT: Self = Self(109);
     /// `--gpulayers -1` turns autofit on, and its margin can be set.

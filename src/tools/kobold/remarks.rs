@@ -18,6 +18,10 @@ pub fn on(options: &Options, load: &Load, asked: &Settings) -> Vec<Note> {
     if let Some(given) = options.parsed.unknown.first() {
         notes.push(Note::Warning(format!("`{}` is not a flag of {release}, so it is not counted", given.spelling)));
     }
+    if release < Release::NAMES_CACHES && options.text("quantkv").is_some_and(|kind| kind.contains(['f', 'q'])) {
+        let text = "it takes only 0 for f16, 1 for q8_0 or 2 for q4_0";
+        notes.push(Note::Warning(format!("{release} will stop at {}: {text}", options.origin("quantkv"))));
+    }
     if asked.flash == Flash::Off && asked.cache.key.is_quantised() {
         notes.push(Note::Warning("without flash attention, KoboldCpp quantises at most the cache's keys".into()));
     }
@@ -26,12 +30,13 @@ pub fn on(options: &Options, load: &Load, asked: &Settings) -> Vec<Note> {
         notes.push(Note::Hint(format!("{} {text}", options.origin("noflashattention"))));
     }
     if load.full_windows && load.model.window > 0 && options.offers("useswa") {
-        let advice = match release >= Release::SMALL_WINDOWS {
-            true => format!("without {}", options.origin("noswa")),
-            false => "with `--useswa`".into(),
-        };
-        notes
-            .push(Note::Hint(format!("{advice}, this model's KV cache is much smaller, but its context cannot shift")));
+        notes.push(Note::Hint(match release >= Release::SMALL_WINDOWS {
+            true => format!(
+                "{} lets the context shift, but makes this model's KV cache much larger",
+                options.origin("noswa")
+            ),
+            false => "`--useswa` makes this model's KV cache much smaller, but its context cannot shift".into(),
+        }));
     }
     notes
 }
