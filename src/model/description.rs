@@ -97,8 +97,8 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn of(tensor: &Tensor) -> Self {
-        let mut parts = tensor.name.split('.');
+    pub(super) fn named(tensor: &str) -> Self {
+        let mut parts = tensor.split('.');
         match parts.next().unwrap_or_default() {
             "blk" => parts.next().and_then(|index| index.parse().ok()).map_or(Self::Output, Self::Block),
             "token_embd" | "position_embd" | "token_types" => Self::Input,
@@ -112,6 +112,11 @@ impl Role {
 }
 
 impl Model {
+    /// The output matrix: its own, or else the token embeddings.
+    pub fn head(&self) -> Option<&Tensor> {
+        self.tensor("output.weight").or_else(|| self.tensor("token_embd.weight")).filter(|_| self.rules.has_head)
+    }
+
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.tensors.iter().find(|tensor| tensor.name == name)
     }
@@ -120,8 +125,8 @@ impl Model {
 impl Tensor {
     /// Whether it belongs to the routed experts, which `--cpu-moe` moves. The router and shared experts do not.
     pub fn is_expert(&self) -> bool {
-        let routed = self.part().strip_suffix("_exps").or_else(|| self.part().strip_suffix("_chexps"));
-        routed.is_some_and(is_feed_forward)
+        let part = self.part();
+        part.strip_suffix("_exps").or_else(|| part.strip_suffix("_chexps")).is_some_and(is_feed_forward)
     }
 
     pub fn is_dense_feed_forward(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use super::Load;
 use super::quirks::Quirks;
-use super::widths::Widths;
+use super::widths::{Attention, Widths};
 use crate::model::{Block, Span};
 use crate::request::{CacheType, Flash, Settings};
 
@@ -17,7 +17,8 @@ pub(super) struct Caches {
     /// Bytes for one element.
     key: f64,
     value: f64,
-    /// Without flash attention values are transposed, and each block's are as wide as the widest.
+    /// With flash attention off, values are stored by columns, and each block's are as wide as the widest.
+    pub transposed: bool,
     least_value_width: f64,
     state_copies: f64,
 }
@@ -40,6 +41,8 @@ impl Caches {
         let window = (load.model.window * (slots / streams) + batch).saturating_add(load.extra_window_cells);
         let window_cells = if load.full_windows { full_cells } else { pad(window.min(full_cells)) };
 
+        let keys_only = load.model.latent && quirks.latent_keys_only;
+        let transposed = settings.flash == Flash::Off && !keys_only;
         let size = |kind: CacheType| kind.bytes_per_32 as f64 / 32.0;
         Self {
             streams: streams as f64,
@@ -47,12 +50,9 @@ impl Caches {
             window_cells: window_cells as f64,
             batch: batch as f64,
             key: size(settings.cache.key),
-            value: if load.model.latent && quirks.latent_keys_only { 0.0 } else { size(settings.cache.value) },
-            least_value_width: if settings.flash == Flash::Off {
-                widths.full.values.max(widths.window.values)
-            } else {
-                0.0
-            },
+            value: if keys_only { 0.0 } else { size(settings.cache.value) },
+            transposed,
+            least_value_width: if transposed { widths.full.values.max(widths.window.values) } else { 0.0 },
             state_copies: slots as f64 * (1.0 + f64::from(load.self_draft_tokens.unwrap_or(0))),
         }
     }
@@ -65,15 +65,24 @@ impl Caches {
         }
     }
 
-    /// The bytes of one block's cache, from the elements in a cell.
-    pub fn bytes(&self, span: Span, keys: f64, values: f64) -> f64 {
+    /// The bytes of one block's cache.
+    pub fn bytes(&self, span: Span, shape: Attention) -> f64 {
+        self.of_cells(span, shape.keys, shape.values)
+    }
+
+    fn of_cells(&self, span: Span, keys: f64, values: f64) -> f64 {
         let values = if values < self.least_value_width { self.least_value_width } else { values };
         self.streams * self.cells(span) * (keys * self.key + values * self.value)
     }
 
     /// The same cache converted to f16.
-    pub fn bytes_as_f16(&self, span: Span, keys: f64, values: f64) -> f64 {
-        self.streams * self.cells(span) * 2.0 * (keys + if self.value > 0.0 { values } else { 0.0 })
+    pub fn bytes_as_f16(&self, span: Span, shape: Attention) -> f64 {
+        let values = if self.value > 0.0 { self.values_as_f16(span, shape) } else { 0.0 };
+        self.streams * self.cells(span) * 2.0 * shape.keys + values
+    }
+
+    pub fn values_as_f16(&self, span: Span, shape: Attention) -> f64 {
+        self.streams * self.cells(span) * 2.0 * shape.values
     }
 
     pub fn state_bytes(&self, elements: f64) -> f64 {
@@ -81,7 +90,7 @@ impl Caches {
     }
 
     pub fn of(&self, block: &Kept) -> f64 {
-        block.span.map_or(0.0, |span| self.bytes(span, block.keys, block.values)) + self.state_bytes(block.state)
+        block.span.map_or(0.0, |span| self.of_cells(span, block.keys, block.values)) + self.state_bytes(block.state)
     }
 }
 

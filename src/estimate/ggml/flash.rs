@@ -3,7 +3,7 @@
 use super::Load;
 use super::quirks::Quirks;
 use crate::machine::Gpu;
-use crate::model::Block;
+use crate::model::{Block, State};
 use crate::request::{CacheType, CacheTypes};
 
 /// The CPU has a kernel for any head. Other backends are held to CUDA's list, which is the shortest.
@@ -23,6 +23,14 @@ fn takes_head(quirks: Quirks, gpu: &Gpu, block: &Block) -> bool {
         (512, _) => quirks.wide_flash_heads,
         _ => false,
     }
+}
+
+/// Whether the scheduler gives a GPU the attention of a block on the CPU, so that `auto` turns flash attention off.
+/// Sinks do that, being weights, and in old builds so do short convolutions.
+pub(super) fn strays_from_cpu(load: &Load) -> bool {
+    let convolves = |block: &Block| block.recurrence.is_some_and(|state| state.kind == State::ShortConvolution);
+    let convolutions_count = !Quirks::of(load.build).flashes_beside_convolutions;
+    load.model.blocks.iter().any(|block| block.sinks || convolutions_count && convolves(block))
 }
 
 /// Stock GPU builds have kernels only for a few types, and the same one for keys and values.

@@ -28,15 +28,19 @@ pub(super) struct Work {
     pub blocks: bool,
     pub attention: bool,
     pub logits: bool,
-    /// An earlier GPU runs the first blocks.
+    /// An earlier GPU runs some blocks.
     pub follows: bool,
     /// A recurrent block here comes right after experts on another GPU.
     pub sums_experts: bool,
     /// The largest weight that is copied in from RAM for a block, and for the logits.
     pub borrowed_weight: f64,
     pub borrowed_head: f64,
+    /// A second weight, whose room the first may be unable to reuse.
+    pub stranded_weight: f64,
     /// A block's cache is copied in from RAM.
     pub borrows_cache: bool,
+    /// It multiplies by its rows of matrices that are divided among the GPUs.
+    pub shares_rows: bool,
 }
 
 impl Work {
@@ -128,14 +132,57 @@ impl Step<'_> {
         self.residual() + self.floats(self.widths.feed_forward).max(mixer).max(self.projections())
     }
 
+    /// What a block may lose to gaps that nothing fills.
+    fn gaps(&self) -> f64 {
+        self.projections() / 2.0
+    }
+
+    /// All that stands while attention runs, apart from its scores and its cache.
+    fn under_attention(&self) -> f64 {
+        self.residual() + self.projections() + self.gaps()
+    }
+
+    /// Masks, then whichever reaches higher: the feed-forward network, or attention.
     fn block(&self, work: &Work) -> f64 {
-        let cache = self.most(|span, shape| self.caches.bytes(span, shape.keys, shape.values));
-        let scores = if work.attention && !self.flash { self.scores() } else { 0.0 };
-        let large = scores + if work.borrows_cache { cache } else { 0.0 };
-        // These fit no gap, so they go above all the activations, and attention's own come after them.
-        let above = if large > 0.0 { large + self.projections() } else { 0.0 };
         let answers = if self.pipelined { 0.0 } else { self.foreign_answers(work) };
-        self.passing_masks() + self.activations() + work.borrowed_weight.max(answers) + above
+        let borrowed = work.borrowed_weight.max(answers);
+        let feed_forward = if borrowed > 0.0 || work.borrows_cache {
+            (self.activations() + borrowed + self.gaps()).max(self.under_attention() + borrowed + work.stranded_weight)
+        } else {
+            // A pipeline's copies of its inputs are never freed, so they leave no gap for the residual to use.
+            let displaced = if self.pipelined && work.follows { self.residual() } else { 0.0 };
+            self.activations() + self.gaps() + displaced - self.room_in_masks()
+        };
+        self.passing_masks() + feed_forward.max(self.attention(work, feed_forward))
+    }
+
+    /// The cache and the scores fit no gap, so they go above whatever stands.
+    fn attention(&self, work: &Work, feed_forward: f64) -> f64 {
+        let cache = if work.borrows_cache { self.most(|span, shape| self.caches.bytes(span, shape)) } else { 0.0 };
+        // A small tensor can settle in the gap that one block's keys left, which the next block's then do not fit.
+        let stranded = self.under_attention() + cache / 2.0;
+        if self.flash || !work.attention {
+            return if cache > 0.0 { cache + stranded.max(feed_forward + self.gaps()) } else { stranded };
+        }
+        // The activations reuse the scores' room, and the residual sinks into the gap that the input left, if any did.
+        let sinks = !self.pipelined && !work.follows && self.widths.state == 0.0 && !self.quirks.cautious;
+        let floor = if sinks {
+            self.under_attention() + work.borrowed_weight.min(self.floats(self.widths.widest))
+        } else {
+            feed_forward + self.projections()
+        };
+        floor.max(stranded) + cache + self.transposed_values() + self.scores()
+    }
+
+    /// Without flash attention, values that are not stored by columns are copied so in each block.
+    fn transposed_values(&self) -> f64 {
+        if self.caches.transposed { 0.0 } else { self.most(|span, shape| self.caches.values_as_f16(span, shape)) }
+    }
+
+    /// Where the first block converts the only mask to f16, the rest work in the room that the f32 one leaves.
+    fn room_in_masks(&self) -> f64 {
+        let freed = self.flash && self.widths.masks_at_once && !self.pipelined && !self.quirks.cautious;
+        if freed { (self.masks() - self.floats(self.widths.widest)).max(0.0) } else { 0.0 }
     }
 
     /// How high the residual can lie when the last block ends. The logits go above it.
@@ -147,7 +194,14 @@ impl Step<'_> {
         if self.quirks.cautious {
             return anywhere + self.passing_masks().min(anywhere);
         }
+        let is_recurrent = self.widths.state > 0.0;
+        if work.follows && (is_recurrent || !self.flash) {
+            return anywhere + self.gaps();
+        }
         // It settles in the gap that the f32 masks leave, or just above it, or above a feed-forward activation or two.
-        anywhere.min(self.residual() + self.masks().max(self.floats(2.0 * self.widths.widest)))
+        let above_gap = self.residual() + self.masks().max(self.floats(2.0 * self.widths.widest));
+        // Where the graph starts, nothing but the masks and attention's own tensors can have pushed it up.
+        let above_masks = self.masks() + self.projections().max(self.residual()) + self.floats(self.widths.embedding);
+        anywhere.min(above_gap).min(if work.follows || is_recurrent { f64::INFINITY } else { above_masks })
     }
 }

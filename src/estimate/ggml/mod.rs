@@ -3,6 +3,7 @@
 //! Sizes are `f64` until the end: exact for any real machine, and no header or setting can make them overflow.
 
 mod cache;
+mod devices;
 mod flash;
 mod graph;
 mod placement;
@@ -159,7 +160,7 @@ impl Load {
 
 impl Tensors {
     fn contain(&self, tensor: &Tensor) -> bool {
-        let leads = |count: &u32| matches!(Role::of(tensor), Role::Block(index) if index < *count as usize);
+        let leads = |count: &u32| matches!(tensor.role, Role::Block(index) if index < *count as usize);
         match self {
             Self::Matching(pattern) => pattern.is_match(&tensor.name),
             Self::Experts(count) => leads(count) && tensor.is_expert(),

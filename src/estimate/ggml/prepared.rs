@@ -1,10 +1,11 @@
 //! Adds the parts up, for each device.
 
 use super::cache::{Caches, Kept};
-use super::graph::{Step, Work};
+use super::devices::Device;
+use super::graph::Step;
 use super::placement::Placement;
 use super::quirks::Quirks;
-use super::weights::{Group, Weights, allocated};
+use super::weights::{Weights, allocated};
 use super::widths::Widths;
 use super::{Load, Spread, flash, projector, scratch};
 use crate::estimate::{GpuUse, RamUse, Usage, Workload, runtime};
@@ -12,43 +13,21 @@ use crate::model::Span;
 use crate::request::{CacheType, Flash, Settings};
 use crate::size::{LARGEST, MIB};
 
-/// Smaller batches run where their weights are.
-const LEAST_OFFLOADED_BATCH: f64 = 32.0;
 /// The engine's code, tokenizer and graph descriptions.
 const PROCESS_BYTES: f64 = 192.0 * MIB as f64;
 
 /// A load with the work done that no setting changes.
 pub struct Prepared {
-    load: Load,
+    pub(super) load: Load,
     quirks: Quirks,
-    weights: Weights,
-    widths: Widths,
+    pub(super) weights: Weights,
+    pub(super) widths: Widths,
     /// For each layer.
-    kept: Vec<Kept>,
+    pub(super) kept: Vec<Kept>,
     has_flash_kernels: bool,
+    draws_attention_away: bool,
     projector_bytes: f64,
     draft: Option<Box<Prepared>>,
-}
-
-/// What lies on one device, and what it does.
-#[derive(Clone, Copy, Default)]
-struct Device {
-    weights: Group,
-    cache: f64,
-    /// Slices of matrices that are divided by rows, each an allocation of its own.
-    slices: f64,
-    work: Work,
-}
-
-struct Devices {
-    gpus: Vec<Device>,
-    cpu: Device,
-}
-
-impl Devices {
-    fn at(&mut self, gpu: Option<usize>) -> &mut Device {
-        gpu.map_or(&mut self.cpu, |index| &mut self.gpus[index])
-    }
 }
 
 impl Workload for Prepared {
@@ -74,9 +53,10 @@ impl Prepared {
         Self {
             quirks,
             weights: Weights::new(&load, quirks),
-            widths: Widths::of(&load.model),
+            widths: Widths::of(&load),
             kept: kept.chain([Kept::default()]).collect(),
             has_flash_kernels: load.supports_flash(),
+            draws_attention_away: flash::strays_from_cpu(&load),
             projector_bytes: load.projector.iter().flat_map(|projector| &projector.tensors).map(allocated).sum(),
             draft: load.draft.as_ref().map(|draft| Box::new(draft.load.clone().prepare())),
             load,
@@ -105,13 +85,11 @@ impl Prepared {
             pipelined: self.is_pipelined(settings),
             converts_cache: settings.cache.key != CacheType::F16 || settings.cache.value != CacheType::F16,
         };
-        let mut devices = self.fill(placement, settings, caches);
-        self.assign_work(&mut devices, placement, settings, &step);
+        let devices = self.devices(placement, settings, &step);
 
         let used = |(device, gpu): (&Device, _)| {
             let pool = if device.work.any() { scratch::pool(&step, &device.work, gpu) } else { 0.0 };
-            let exchange = if device.slices > 0.0 { step.floats(self.widths.matrices.sides) } else { 0.0 };
-            let unseen = contexts * (pool + exchange) + device.slices * scratch::GRANULE;
+            let unseen = contexts * pool + device.slices * scratch::GRANULE;
             // A model that drafts for itself has a second context beside its output layer.
             let buffers =
                 contexts * if device.work.logits && self.load.self_draft_tokens.is_some() { 2.0 } else { 1.0 };
@@ -139,8 +117,7 @@ impl Prepared {
             Flash::On => true,
             Flash::Auto if self.load.gpus.is_empty() => true,
             Flash::Auto => {
-                // Sinks are weights: from RAM they draw the operation to the first GPU, away from its cache.
-                let strays = model.blocks.first().is_some_and(|block| block.sinks) && placement.gpu_of(0).is_none();
+                let strays = self.draws_attention_away && placement.gpu_of(0).is_none();
                 self.has_flash_kernels && flash::takes_cache(self.quirks, settings.cache) && !strays
             }
         }
@@ -150,98 +127,6 @@ impl Prepared {
         let Load { gpus, spread, overrides, model, .. } = &self.load;
         let all_on_gpus = settings.gpu_layers >= model.layers && settings.cache_on_gpu;
         gpus.len() > 1 && *spread == Spread::Layers && all_on_gpus && overrides.is_empty() && settings.cpu_experts == 0
-    }
-
-    /// Puts the weights and caches on their devices.
-    fn fill(&self, placement: &Placement, settings: &Settings, caches: &Caches) -> Devices {
-        let mut devices = Devices { gpus: vec![Device::default(); self.load.gpus.len()], cpu: Device::default() };
-        let (mut divided, mut divided_count) = (0.0, 0.0);
-        for (index, (layer, kept)) in self.weights.layers.iter().zip(&self.kept).enumerate() {
-            let gpu = placement.gpu_of(index);
-            let device = devices.at(gpu);
-            device.weights.add(layer.own);
-            device.work.blocks |= index + 1 < self.kept.len();
-            if gpu.is_some() {
-                divided += layer.divided.bytes;
-                divided_count += layer.divided_count;
-            } else {
-                device.weights.add(layer.divided);
-            }
-            devices.at(gpu.filter(|_| index >= settings.cpu_experts as usize)).weights.add(layer.experts);
-            devices.at(gpu.filter(|_| settings.cache_on_gpu)).cache += caches.of(kept);
-        }
-
-        let head = self.weights.head;
-        match self.head_device(placement) {
-            Some(_) if head.sent_to.is_none() && matches!(self.load.spread, Spread::Rows { .. }) => {
-                divided += head.bytes
-            }
-            gpu if head.tied && (gpu.is_none() || head.sent_to.is_some()) => {}
-            gpu => devices.at(gpu).weights.bytes += head.bytes,
-        }
-        self.divide(&mut devices.gpus, placement, divided, divided_count);
-        for (device, &sent) in devices.gpus.iter_mut().zip(&self.weights.sent_to_gpu) {
-            device.weights.bytes += sent;
-            device.work.blocks |= sent > 0.0;
-        }
-        devices.cpu.weights.add(self.weights.sent_to_ram);
-        devices.cpu.weights.bytes += self.weights.inputs;
-        devices
-    }
-
-    fn head_device(&self, placement: &Placement) -> Option<usize> {
-        self.weights.head.sent_to.unwrap_or_else(|| placement.gpu_of(self.kept.len() - 1))
-    }
-
-    /// Shares out what is divided within a layer, and not by whole layers.
-    fn divide(&self, gpus: &mut [Device], placement: &Placement, matrices: f64, count: f64) {
-        let (weights, cache) = gpus.iter().fold((0.0, 0.0), |sum, gpu| (sum.0 + gpu.weights.bytes, sum.1 + gpu.cache));
-        for (device, &share) in gpus.iter_mut().zip(&placement.shares) {
-            if self.load.spread == Spread::Tensors {
-                (device.weights.bytes, device.cache) = (share * weights, share * cache);
-                device.work.blocks = device.weights.bytes > 0.0;
-            } else if share * matrices > 0.0 {
-                device.weights.bytes += share * matrices;
-                device.slices = count;
-                device.work.blocks = true;
-            }
-        }
-    }
-
-    /// Each device computes with its own weights, and in large batches the first GPU also with those in RAM.
-    fn assign_work(&self, devices: &mut Devices, placement: &Placement, settings: &Settings, step: &Step) {
-        let head = self.head_device(placement);
-        devices.at(head).work.logits = true;
-        // Without flash attention, a cache that is kept off the GPUs is read by the CPU.
-        let attends = settings.cache_on_gpu || step.flash;
-        let mut follows = false;
-        for (index, Device { work, .. }) in devices.gpus.iter_mut().enumerate() {
-            // Outside a pipeline, any block's experts may have run on the first GPU.
-            let mut entries =
-                self.kept[placement.ranges[index].clone()].iter().take(if step.pipelined { 1 } else { usize::MAX });
-            work.sums_experts = index > 0 && entries.any(|kept| kept.state > 0.0);
-            work.attention = work.blocks && attends;
-            work.borrows_cache = work.attention && !settings.cache_on_gpu;
-            work.logits |= head.is_some() && work.blocks && self.load.spread == Spread::Tensors;
-            work.follows = follows;
-            follows |= work.blocks;
-        }
-
-        let cpu = &mut devices.cpu;
-        let first = if let Spread::Single(only) = self.load.spread { only } else { 0 };
-        let helps = self.load.op_offload && step.caches.batch >= LEAST_OFFLOADED_BATCH;
-        if let Some(Device { work, .. }) = devices.gpus.get_mut(first).filter(|_| helps) {
-            work.blocks |= cpu.work.blocks || cpu.weights.largest > 0.0;
-            work.attention |= cpu.work.blocks && attends;
-            work.borrows_cache |= cpu.work.blocks && attends;
-            work.borrowed_weight = cpu.weights.largest;
-            if cpu.work.logits {
-                (work.logits, work.borrowed_head) = (true, self.weights.head.bytes);
-            }
-            cpu.work = Work::default();
-        }
-        cpu.work.blocks |= !attends;
-        cpu.work.attention = cpu.work.blocks;
     }
 
     fn ram(&self, cpu: &Device, step: &Step, settings: &Settings, contexts: f64) -> RamUse {
@@ -280,7 +165,8 @@ impl Prepared {
     fn add_draft(&self, usage: &mut Usage, main: &Settings) {
         let (Some(prepared), Some(draft)) = (&self.draft, &self.load.draft) else { return };
         let (slots, contexts) = if self.quirks.shared_draft_context { (main.slots, 1) } else { (1, main.slots.max(1)) };
-        let context = if self.load.unified { main.context } else { main.context.div_ceil(contexts.into()) };
+        let is_shared = self.load.unified && self.quirks.shares_unified_cache;
+        let context = if is_shared { main.context } else { main.context.div_ceil(contexts.into()) };
         let settings = Settings {
             context: draft.context.unwrap_or(context),
             slots,

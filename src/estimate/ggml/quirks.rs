@@ -8,6 +8,8 @@ pub(super) struct Quirks {
     pub streams: bool,
     /// Cells are rounded up to 256 even without flash attention, and before they are divided among slots.
     pub pads_early: bool,
+    /// A slot may fill the whole of a unified cache. Before, it got only its part.
+    pub shares_unified_cache: bool,
     /// Image encoders use flash attention.
     pub encoder_flash: bool,
     /// Flash attention has general kernels for heads of 40 and 72, and for latent attention on older cards.
@@ -16,6 +18,8 @@ pub(super) struct Quirks {
     pub output_first: bool,
     /// Flash attention no longer takes eight times the scratch that it needs.
     pub lean_flash_scratch: bool,
+    /// Flash attention stays on when short convolutions are left on the CPU.
+    pub flashes_beside_convolutions: bool,
     /// Latent attention stores no values.
     pub latent_keys_only: bool,
     /// A hybrid model's context is divided among its slots. Before, each got all of it.
@@ -38,10 +42,12 @@ impl Quirks {
         Self {
             streams: build >= 6191,
             pads_early: build >= 7126,
+            shares_unified_cache: build >= 7126,
             encoder_flash: build >= 7126,
             general_flash_kernels: build >= 7126,
             output_first: build >= 7880,
             lean_flash_scratch: build >= 7880,
+            flashes_beside_convolutions: build >= 7880,
             latent_keys_only: build >= 7880,
             divides_hybrid_context: build >= 8646,
             wide_flash_heads: build >= 8646,

@@ -14,43 +14,73 @@ const MOST_MULTIPROCESSORS: u32 = 188;
 /// One operation runs at a time, so the pool is as large as the hungriest.
 pub(super) fn pool(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     let attention = if work.attention { attention(step, gpu) } else { 0.0 };
-    ALLOCATIONS * GRANULE + multiplication(step, gpu).max(attention)
+    let exchange = if work.shares_rows { step.floats(step.widths.matrices.sides) } else { 0.0 };
+    ALLOCATIONS * GRANULE + (multiplication(step, gpu) + exchange).max(attention)
 }
 
 fn multiprocessors(gpu: &Gpu) -> f64 {
     gpu.multiprocessors.unwrap_or(MOST_MULTIPROCESSORS).into()
 }
 
-/// Bytes for each element of a matrix that the card unpacks whole, for want of integer tensor cores.
-fn unpacked_size(gpu: &Gpu) -> Option<f64> {
-    match (gpu.vendor, gpu.capability) {
-        (Vendor::Nvidia, Some(..70)) => Some(4.0),
-        (Vendor::Nvidia, Some(70..75)) | (Vendor::Amd, _) => Some(2.0),
-        _ => None,
+/// How a card may have to multiply a batch by a quantised matrix.
+#[derive(Clone, Copy, PartialEq)]
+enum Arithmetic {
+    /// As it is, on integer tensor cores.
+    Integer,
+    /// Unpacked whole to f16. Turing does so in builds that were not compiled for it.
+    Half,
+    /// Unpacked whole to f32, on a card that is slow at f16.
+    Single,
+}
+
+impl Arithmetic {
+    fn of(gpu: &Gpu) -> Self {
+        match (gpu.vendor, gpu.capability) {
+            (Vendor::Nvidia, Some(60 | 70..80)) | (Vendor::Amd, _) => Self::Half,
+            (Vendor::Nvidia, Some(..70)) => Self::Single,
+            _ => Self::Integer,
+        }
     }
 }
 
 fn multiplication(step: &Step, gpu: &Gpu) -> f64 {
     let (matrices, batch) = (&step.widths.matrices, step.caches.batch);
-    if let Some(size) = unpacked_size(gpu) {
-        return size * (matrices.elements + batch * matrices.sides);
-    }
     // Inputs become 8-bit blocks of 36 bytes for 32, and each multiprocessor has a tile of partial sums.
     let integer = batch * matrices.quantised_inputs * 36.0 / 32.0 + multiprocessors(gpu) * 128.0 * 128.0 * 4.0;
-    integer.max(2.0 * (matrices.unpacked_elements + batch * matrices.float_sides))
+    integer.max(match Arithmetic::of(gpu) {
+        Arithmetic::Integer => 2.0 * (matrices.unpacked_elements + batch * matrices.float_sides),
+        Arithmetic::Half => 2.0 * (matrices.elements + batch * matrices.sides) + step.floats(matrices.expert_sides),
+        Arithmetic::Single => 4.0 * matrices.elements + step.floats(matrices.expert_sides),
+    })
 }
 
 fn attention(step: &Step, gpu: &Gpu) -> f64 {
     if !step.flash {
-        // The scores in f16, and the queries or the answers beside them.
-        return (step.scores() + step.most(|_, shape| step.floats(shape.queries))) / 2.0;
+        if Arithmetic::of(gpu) == Arithmetic::Single {
+            // The scores stay in f32. Keys or values are gathered, and a head of them is converted.
+            let queries = step.most(|_, shape| step.floats(shape.queries));
+            return queries + step.most(|span, shape| step.caches.bytes_as_f16(span, shape)) * 1.5;
+        }
+        // The scores in f16, to match a cache, and the queries or the answers beside them.
+        let scores = if step.widths.cached { step.scores() } else { 0.0 };
+        return (scores + step.most(|_, shape| step.floats(shape.queries))) / 2.0;
     }
     step.most(|span, shape| {
-        let converted =
-            if step.converts_cache { step.caches.bytes_as_f16(span, shape.keys, shape.values) } else { 0.0 };
-        // Partial answers: for two tiles of 64 rows on each multiprocessor, or on older kernels for every row.
-        let (tiles, row) = (128.0 * multiprocessors(gpu), 4.0 * (shape.value_size + 4.0));
-        let lean = step.quirks.lean_flash_scratch && unpacked_size(gpu).is_none();
-        converted + if lean { tiles * row } else { 8.0 * tiles.max((step.caches.batch + 63.0) * shape.heads) * row }
+        let converted = if step.converts_cache { step.caches.bytes_as_f16(span, shape) } else { 0.0 };
+        converted + partial_rows(step, gpu, shape.heads) * 4.0 * (shape.value_size + 4.0)
     })
+}
+
+/// How many partial answers flash attention keeps, each as wide as one head's values.
+fn partial_rows(step: &Step, gpu: &Gpu, heads: f64) -> f64 {
+    // Tensor-core kernels keep two tiles of 64 rows on each multiprocessor. Older ones divide each row's cells.
+    let (tiles, rows) = (128.0 * multiprocessors(gpu), (step.caches.batch + 63.0) * heads);
+    let divided = (4.0 * rows).max(8.0 * tiles);
+    match (step.quirks.lean_flash_scratch, gpu.capability) {
+        (true, _) if Arithmetic::of(gpu) == Arithmetic::Integer => tiles,
+        (true, _) | (false, Some(..70)) => divided,
+        // Old builds take eight times as much; and before Ada they may keep a tile for every 64 rows.
+        (false, Some(89..)) => 8.0 * tiles,
+        (false, _) => 8.0 * tiles.max(rows),
+    }
 }

@@ -48,6 +48,8 @@ pub(super) struct Weights {
     /// Tables that are only looked up, in RAM.
     pub inputs: f64,
     pub encoder: f64,
+    /// The largest of the experts' gate and up matrices.
+    pub expert_inlet: f64,
     /// All that would be on the GPUs with every layer offloaded and no override.
     pub offloadable: f64,
 }
@@ -69,9 +71,9 @@ impl Weights {
             sent_to_gpu: vec![0.0; load.gpus.len()],
             ..Self::default()
         };
-        let own_head = model.tensor("output.weight");
-        if let Some(matrix) = own_head.or(model.tensor("token_embd.weight")).filter(|_| model.rules.has_head) {
-            weights.head = Head { bytes: allocated(matrix), tied: own_head.is_none(), sent_to: target(load, matrix) };
+        if let Some(matrix) = model.head() {
+            let tied = matrix.role == Role::Input;
+            weights.head = Head { bytes: allocated(matrix), tied, sent_to: target(load, matrix) };
             weights.offloadable = weights.head.bytes;
         }
         let adapted = adapter_bytes(load);
@@ -90,7 +92,7 @@ impl Weights {
             let predicts = load.model.blocks.get(index).is_some_and(|block| block.predicts);
             predicts && load.model.rules.skips_prediction_blocks && !drafts
         };
-        let layer = match Role::of(tensor) {
+        let layer = match tensor.role {
             Role::Encoder => return self.encoder += bytes,
             Role::Draft if !drafts => return,
             Role::Block(index) if skipped(index) => return,
@@ -102,8 +104,12 @@ impl Weights {
         };
         self.offloadable += layer.map_or(0.0, |_| bytes);
         // A table is looked up where it lies, and never copied to a GPU for a batch.
-        let is_table = matches!(Role::of(tensor), Role::Input | Role::BlockInputs);
+        let is_table = matches!(tensor.role, Role::Input | Role::BlockInputs);
         let group = if is_table { Group { bytes, largest: 0.0 } } else { Group::of(bytes) };
+        let is_expert = tensor.is_expert();
+        if is_expert && !tensor.part().starts_with("ffn_down") {
+            self.expert_inlet = self.expert_inlet.max(bytes);
+        }
         match (target(load, tensor), layer.map(|index| &mut self.layers[index])) {
             (Some(Some(gpu)), _) => self.sent_to_gpu[gpu] += bytes,
             (_, None) => self.inputs += bytes,
@@ -112,7 +118,7 @@ impl Weights {
                 layer.divided.add(group);
                 layer.divided_count += 1.0;
             }
-            (None, Some(layer)) if tensor.is_expert() => layer.experts.add(group),
+            (None, Some(layer)) if is_expert => layer.experts.add(group),
             (None, Some(layer)) => layer.own.add(group),
         }
     }

@@ -1,7 +1,8 @@
 //! How wide a model's activations are, in elements for each token. Each figure is that of the widest block.
 
+use super::Load;
 use crate::model::gguf::Tensor;
-use crate::model::{Block, Model, Role, Span, State};
+use crate::model::{Block, Role, Span, State};
 
 #[derive(Default)]
 pub(super) struct Widths {
@@ -14,6 +15,8 @@ pub(super) struct Widths {
     pub window: Attention,
     /// Attention reads a cache. Otherwise it sees only the batch.
     pub cached: bool,
+    /// There is one mask, and the first block uses it.
+    pub masks_at_once: bool,
     /// All that a block's feed-forward network, or its recurrent mixer, holds at once.
     pub feed_forward: f64,
     pub mixer: f64,
@@ -44,18 +47,21 @@ pub(super) struct Matrices {
     /// The inputs and outputs of one that is multiplied as floats, and of any.
     pub float_sides: f64,
     pub sides: f64,
+    /// The inputs and outputs of experts, which are sorted into f32 copies unless an integer kernel takes them.
+    pub expert_sides: f64,
     /// Elements in the largest matrix, and in the largest quantised one without an integer kernel.
     pub elements: f64,
     pub unpacked_elements: f64,
 }
 
 impl Widths {
-    pub fn of(model: &Model) -> Self {
+    pub fn of(load: &Load) -> Self {
+        let model = &load.model;
         let experts = model.experts_used as f64;
         let mut widths = Self { embedding: model.embedding as f64, experts, ..Self::default() };
         model.blocks.iter().for_each(|block| widths.add(block, experts));
         for tensor in &model.tensors {
-            match Role::of(tensor) {
+            match tensor.role {
                 Role::Block(_) if tensor.shape[1] > 1 => widths.matrices.add(tensor, experts),
                 Role::BlockInputs => widths.block_inputs = tensor.shape[0] as f64,
                 _ => {}
@@ -63,6 +69,12 @@ impl Widths {
         }
         let generates = widths.cached || widths.state > 0.0 || !model.is_embedding;
         widths.logits = if model.rules.has_head && generates { model.vocabulary as f64 } else { 0.0 };
+        // Otherwise only a token or so in each slot needs logits, and that takes no scratch.
+        if let Some(head) = model.head().filter(|_| load.embeddings && widths.logits > 0.0) {
+            widths.matrices.add(head, experts);
+        }
+        let starts_full = model.blocks.first().is_some_and(|block| block.attention == Some(Span::Full));
+        widths.masks_at_once = starts_full && widths.window.keys == 0.0;
         widths
     }
 
@@ -112,14 +124,15 @@ impl Attention {
 impl Matrices {
     fn add(&mut self, tensor: &Tensor, experts: f64) {
         let [inputs, outputs, stacked, _] = tensor.shape.map(|length| length as f64);
-        let uses = if tensor.is_expert() { experts } else { stacked };
+        let is_expert = tensor.is_expert();
+        let uses = if is_expert { experts } else { stacked };
         raise(&mut self.sides, uses * (inputs + outputs));
+        raise(&mut self.expert_sides, if is_expert { uses * (inputs + outputs) } else { 0.0 });
         raise(&mut self.elements, inputs * outputs);
         if tensor.has_integer_kernel() {
             raise(&mut self.quantised_inputs, uses * inputs);
         } else if tensor.name.ends_with(".weight") {
-            // Experts' inputs and outputs are also sorted into f32 copies.
-            raise(&mut self.float_sides, uses * (inputs + outputs) * if tensor.is_expert() { 3.0 } else { 1.0 });
+            raise(&mut self.float_sides, uses * (inputs + outputs) * if is_expert { 3.0 } else { 1.0 });
             raise(&mut self.unpacked_elements, if tensor.is_quantised() { inputs * outputs } else { 0.0 });
         }
     }

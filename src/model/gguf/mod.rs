@@ -2,6 +2,7 @@
 
 mod metadata;
 mod stream;
+mod strings;
 mod tensors;
 
 use std::io::Read;

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read};
 
 use anyhow::{Result, bail, ensure};
 
+use super::strings;
 use crate::size::{MIB, Size};
 
 /// For all shards together. The largest tokenizers in use take 16 MiB.
@@ -62,15 +63,9 @@ impl<'a> Stream<'a> {
     /// Most of a header is a tokenizer's strings, and each length must be read to find the next.
     pub fn skip_strings(&mut self, mut count: u64) -> Result<()> {
         while count > 0 {
-            let mut rest = &self.buffer[self.start..self.end];
-            while count > 1
-                && let Some((length, text)) = rest.split_first_chunk()
-                && let Some(after) = usize::try_from(u64::from_le_bytes(*length)).ok().and_then(|at| text.get(at..))
-            {
-                rest = after;
-                count -= 1;
-            }
-            self.start = self.end - rest.len();
+            let (bytes, strings) = strings::span(&self.buffer[self.start..self.end], count - 1);
+            self.start += bytes;
+            count -= strings;
             // The last string, or the one that crosses the end of the buffer.
             let length = self.u64()?;
             self.skip(length)?;

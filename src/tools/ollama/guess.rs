@@ -32,7 +32,7 @@ fn bytes(amount: f64) -> u64 {
 impl Shape {
     pub fn of(model: &Model) -> Self {
         let largest = |of: fn(&Block) -> u64| model.blocks.iter().map(of).max().unwrap_or(0) as f64;
-        let is_output = |tensor: &&Tensor| Role::of(tensor) == Role::Output;
+        let is_output = |tensor: &&Tensor| tensor.role == Role::Output;
         let tied = model.tensor("token_embd.weight").filter(|_| model.tensor("output.weight").is_none());
         Self {
             architecture: model.architecture.clone(),

@@ -227,5 +227,5 @@ impl Runner {
 }
 
 fn encoder_bytes(model: &Model) -> u64 {
-    model.tensors.iter().filter(|tensor| Role::of(tensor) == Role::Encoder).map(|tensor| tensor.bytes).sum()
+    model.tensors.iter().filter(|tensor| tensor.role == Role::Encoder).map(|tensor| tensor.bytes).sum()
 }
