@@ -111,13 +111,14 @@ class Model:
         self.arch, self.layers, self.ff, self.kv = arch, shape["layers"], shape["ff"], shape["kv"]
         self.embd, self.vocab = embd, vocab = shape["embd"], shape["vocab"]
         self.heads, self.head = heads, head = shape["heads"], shape["head"]
+        self.trained = shape["ctx"]
         self.quant, tied = shape.get("quant", Q4_K), shape.get("tied", False)
         self.fine = Q6_K if self.quant == Q4_K else self.quant
         self.meta: dict[str, object] = {"general.architecture": arch, "general.quantization_version": 2}
         self.tensors: list[Tensor] = []
         self.set(
             block_count=self.layers,
-            context_length=shape["ctx"],
+            context_length=self.trained,
             embedding_length=embd,
             feed_forward_length=self.ff,
             attention__head_count=heads,
@@ -135,6 +136,9 @@ class Model:
 
     def set(self, **keys: object) -> None:
         self.meta |= {f"{self.arch}.{key.replace('__', '.')}": value for key, value in keys.items()}
+
+    def has(self, key: str) -> bool:
+        return f"{self.arch}.{key}" in self.meta
 
     def add(self, name: str, *shape: int, type: Type | None = None) -> None:
         type = type or (F32 if len(shape) == 1 else self.quant)

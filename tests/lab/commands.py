@@ -1,0 +1,100 @@
+"""Random llama-server commands, for measuring and for the sweep.
+
+They avoid what would make the CPU really compute a whole prompt, which takes hours.
+"""
+
+import functools
+import random
+from dataclasses import dataclass
+
+import models
+import more_models
+from builder import Model
+from simgpu import LAB
+
+SHAPES = models.MODELS | more_models.MODELS
+MAIN_MODELS = [name for name in SHAPES if not name.startswith(("mmproj", "lora"))]
+COMPANIONS = {
+    "gemma-3-12b-Q4_K_M": "--mmproj mmproj-gemma-3-12b-F16.gguf",
+    "mistral-7b-Q4_K_M": "--lora lora-mistral-7b-F16.gguf",
+    "llama-3.1-8b-Q4_K_M": "-md llama-3.2-1b-Q8_0.gguf",
+    "llama-3.1-8b-Q8_0": "-md llama-3.2-1b-Q8_0.gguf",
+    "qwen3-14b-Q4_K_M": "-md qwen2.5-0.5b-Q8_0.gguf",
+}
+# Flash attention has no GPU kernel for heads of this model's size.
+NEVER_FLASHES = "open-llama-3b-F16"
+
+
+# Older cards read the choice of experts back to the CPU, and the simulator has none to give.
+OLD_CARDS = ["1080", "huge-pascal", "huge-volta", "huge-turing"]
+
+
+@dataclass
+class Command:
+    model: str
+    build: int
+    flags: str
+
+    def words(self) -> list[str]:
+        words = [str(LAB / f"llama-{self.build}/bin/llama-server"), "-m", f"{self.model}.gguf", *self.flags.split()]
+        return [str(LAB / "models" / word) if word.endswith(".gguf") else word for word in words]
+
+
+@functools.cache
+def shape(name: str) -> Model:
+    return SHAPES[name]()
+
+
+def cards_for(name: str, cards: list[str]) -> list[str]:
+    return [card for card in cards if card not in OLD_CARDS or not shape(name).has("expert_count")]
+
+
+def must_stay_on_gpus(name: str) -> bool:
+    """A recurrent block whose state is in RAM runs on the CPU, but for Qwen's, which is made of plain operations."""
+    model = shape(name)
+    return model.has("shortconv.l_cache") or model.has("ssm.state_size") and model.arch != "qwen3next"
+
+
+def draw(rng: random.Random, name: str, gpus: int) -> Command:
+    """A command for this model, with `-ngl` and `-c` first."""
+    model = shape(name)
+    build = 7880 if model.arch == "qwen3next" else rng.choice([6800, 7880, 7880])
+    layers = rng.choice([99, 99, 99, rng.randint(model.layers // 2, model.layers)])
+    layers = 99 if must_stay_on_gpus(name) else layers
+    if model.has("pooling_type"):
+        size = rng.choice([512, 2048, 4096, 8192])
+        flash = rng.choice(["", "-fa on", "-fa off"])
+        return Command(name, build, f"-ngl {layers} -c {size} -b {size} -ub {size} --embeddings {flash}".strip())
+
+    # A cache in RAM is really allocated, so a long context goes only with every layer on a GPU.
+    context = rng.choice([2048, 4096, 8192, 10000] + [12288, 16384, 16384, 24576, 32768] * (layers == 99))
+    flags = [f"-ngl {layers} -c {context}"]
+
+    def maybe(chance: float, *options: str) -> None:
+        if rng.random() < chance:
+            flags.append(rng.choice(options))
+
+    if name != NEVER_FLASHES:
+        quantised = [f"-fa on -ctk {kind} -ctv {kind}" for kind in ("q8_0", "q4_0")]
+        maybe(
+            0.6,
+            "-fa off",
+            "-fa off -ctk q8_0",
+            "-fa on",
+            *quantised,
+            *["-nkvo -fa on"] * (context <= 4096 and not must_stay_on_gpus(name)),
+        )
+    maybe(0.4, "-ub 128", "-ub 256", "-b 256", "-ub 1024", "-ub 2048", "-b 4096 -ub 4096")
+    maybe(0.35, "-np 1", "-np 2", "-np 4", "-np 8", "-np 3 -kvu")
+    if model.has("attention.sliding_window"):
+        maybe(0.25, "--swa-full")
+    if model.has("expert_count"):
+        maybe(0.5, "-cmoe", "-ot ffn_(up|down)_exps=CPU", *[f"-ncmoe {rng.randint(1, model.layers)}"] * 2)
+    else:
+        maybe(0.1, r"-ot blk\.1[0-9]\.ffn_.*=CPU", "-ot ffn_down=CPU")
+    if gpus > 1:
+        split = ",".join(str(rng.randint(1, 4)) for _ in range(gpus))
+        maybe(0.6, *[f"-ts {split}"] * 3, "-sm row", f"-sm none -mg {rng.randrange(gpus)}")
+    if name in COMPANIONS:
+        maybe(0.6, COMPANIONS[name])
+    return Command(name, build, " ".join(flags))

@@ -1,0 +1,131 @@
+#!/usr/bin/env python3
+"""Checks the estimate for architectures that are newer than the lab's CUDA builds. Exits 0 if it holds.
+
+Build 9222's `llama-fit-params -fitp on` gives weights, cache and the compute buffer on the CPU, in whole MiB.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Unpack
+
+import simgpu
+from builder import F32, Model, Shape
+from simgpu import LAB
+
+MIB = 1 << 20
+FLAGS = [
+    "-c 8192 -np 1",
+    "-c 40000 -np 3",
+    "-c 32768 -np 2 -fa on -ctk q8_0 -ctv q8_0 -ub 2048",
+    "-c 8192 -np 1 -fa off",
+]
+
+
+def qwen35(value_heads: int, experts: int, **shape: Unpack[Shape]) -> Model:
+    m = Model("qwen35moe" if experts else "qwen35", **shape)
+    inner = 128 * value_heads
+    m.set(ssm__conv_kernel=4, ssm__state_size=128, ssm__group_count=16, ssm__time_step_rank=value_heads)
+    m.set(ssm__inner_size=inner, rope__dimension_count=64, rope__dimension_sections=[11, 11, 10, 0])
+    for i in range(m.layers):
+        m.norms(i, "attn_norm", "post_attention_norm")
+        if i % 4 == 3:
+            m.attention(i, qk_norm=True, gated=True)
+        else:
+            m.weight(i, "attn_qkv", m.embd, 4096 + inner)
+            m.weight(i, "attn_gate", m.embd, inner)
+            m.weight(i, "ssm_conv1d", 4, 4096 + inner, type=F32)
+            m.weight(i, "ssm_norm", 128)
+            m.weight(i, "ssm_out", inner, m.embd)
+            for name in ("ssm_alpha", "ssm_beta"):
+                m.weight(i, name, m.embd, value_heads)
+            for name in ("ssm_dt.bias", "ssm_a"):
+                m.add(f"blk.{i}.{name}", value_heads)
+        if experts:
+            m.set(expert_shared_feed_forward_length=m.ff)
+            m.experts(i, experts, 8, m.ff)
+            m.weight(i, "ffn_gate_inp_shexp", m.embd)
+        m.mlp(i, suffix="_shexp" if experts else "")
+    return m
+
+
+def gemma4(window: int, shared: int, per_block: int, experts: int, **shape: Unpack[Shape]) -> Model:
+    m = Model("gemma4", **shape)
+    windowed = [i % 6 != 5 for i in range(m.layers)]
+    m.set(attention__sliding_window=window, attention__sliding_window_pattern=windowed)
+    m.set(attention__key_length_swa=256, attention__value_length_swa=256, attention__shared_kv_layers=shared)
+    m.set(embedding_length_per_layer_input=per_block, rope__dimension_count=512, rope__dimension_count_swa=256)
+    m.add("rope_freqs.weight", 256)
+    if per_block:
+        m.add("per_layer_token_embd.weight", per_block * m.layers, m.vocab)
+        m.add("per_layer_model_proj.weight", m.embd, per_block * m.layers)
+        m.add("per_layer_proj_norm.weight", per_block)
+    for i in range(m.layers):
+        m.head = 256 if windowed[i] else 512
+        m.norms(i, "attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
+        m.attention(i, qk_norm=True)
+        m.mlp(i)
+        if per_block:
+            m.weight(i, "inp_gate", m.embd, per_block)
+            m.weight(i, "proj", per_block, m.embd)
+            m.norms(i, "post_norm")
+        if experts:
+            m.experts(i, experts, 8, 704)
+            m.add(f"blk.{i}.ffn_gate_inp.scale", m.embd)
+            m.norms(i, "pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2")
+    return m
+
+
+# fmt: off
+MODELS: dict[str, Callable[[], Model]] = {
+    "qwen3.5-27b": lambda: qwen35(48, 0, layers=64, embd=5120, ff=17408, heads=24, kv=4, head=256, vocab=248320, ctx=262144),
+    "qwen3.5-35b-a3b": lambda: qwen35(32, 256, layers=40, embd=2048, ff=512, heads=16, kv=2, head=256, vocab=248320, ctx=262144),
+    "gemma-4-e4b": lambda: gemma4(512, 18, 256, 0, layers=42, embd=2560, ff=10240, heads=8, kv=2, head=512, vocab=262144, ctx=131072, tied=True),
+    "gemma-4-26b-a4b": lambda: gemma4(1024, 0, 0, 128, layers=30, embd=2816, ff=2112, heads=16, kv=[8, 8, 8, 8, 8, 2] * 5, head=512, vocab=262144, ctx=262144, tied=True),
+    "gemma-4-31b": lambda: gemma4(1024, 0, 0, 0, layers=60, embd=5376, ff=21504, heads=32, kv=[16, 16, 16, 16, 16, 4] * 10, head=512, vocab=262144, ctx=262144, tied=True),
+}
+# fmt: on
+
+
+def holds(guard: str, path: Path, flags: str, env: dict[str, str]) -> bool:
+    args, engine = ["-m", str(path), *flags.split()], LAB / "llama-9222/bin"
+    printed = subprocess.check_output(
+        [engine / "llama-fit-params", *args, "-fitp", "on", "--no-repack"], stderr=subprocess.DEVNULL
+    )
+    weights, cache, doubled_buffer = map(int, printed.split()[-3:])
+    with simgpu.machine(["huge"]) as box:
+        command = [guard, "check", "--format", "json", str(engine / "llama-server"), *args, "-ngl", "99"]
+        asked = json.loads(subprocess.check_output(command, env=box.env | env))["asked"]
+    gpu = asked["gpus"][0]
+    errors = (
+        (gpu["weights_bytes"] + asked["mapped_bytes"]) / MIB - weights,
+        gpu["kv_bytes"] / MIB - cache,
+        gpu["compute_bytes"] / MIB - doubled_buffer / 2,
+    )
+    print("{} {}: weights {:+.1f}, cache {:+.1f}, compute {:+.0f} MiB".format(path.stem, flags, *errors))
+    # The engine rounds down, and the estimate pads tensors as CUDA does.
+    return 0 <= errors[0] < 2 and 0 <= errors[1] < 1 and errors[2] >= 0
+
+
+def all_hold(guard: str, folder: Path, env: dict[str, str]) -> bool:
+    results = []
+    for name, build in MODELS.items():
+        build().write(path := folder / f"{name}.gguf", merges=1)
+        results += [holds(guard, path, flags, env) for flags in FLAGS]
+    return all(results)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--guard", required=True, help="the vramguard binary")
+    guard = parser.parse_args().guard
+    with tempfile.TemporaryDirectory() as home:
+        return not all_hold(guard, Path(home), {f"XDG_{kind}_HOME": home for kind in ("CONFIG", "CACHE", "STATE")})
+
+
+if __name__ == "__main__":
+    sys.exit(main())

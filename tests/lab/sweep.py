@@ -1,0 +1,131 @@
+#!/usr/bin/env python3
+"""Launches random commands through vramguard on small or busy simulated cards, under both margins. Exits 0 if
+each one serves a full context, with the layers and the context that the report gave.
+"""
+
+import argparse
+import json
+import math
+import random
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import simgpu
+import trial
+from simgpu import LAB
+
+import commands
+
+CARDS = ["1080", "4060", "3060", "5060ti", "3090", "4090", "h100"]
+MARGINS = ["1.15", "exact"]
+# A cache in RAM is really allocated, so plans are kept within this much.
+RAM = "4G"
+# The engine rounds each slot's context up to this.
+CELL_STEP = 256
+
+
+@dataclass
+class Case:
+    command: commands.Command
+    cards: list[str]
+    holds: list[simgpu.Hold]
+
+    def __str__(self) -> str:
+        machine = [f"--gpu {card}" for card in self.cards] + ["--hold {}:{}:{}".format(*hold) for hold in self.holds]
+        return " ".join([*machine, "--", shlex.join(self.command.words())])
+
+
+def draw(seed: int) -> Case:
+    """Leaves free between 0.5 and 1.4 times the model's size, plus a little, so that most plans are tight."""
+    rng = random.Random(seed)
+    name = rng.choice(commands.MAIN_MODELS)
+    count = rng.choice([1, 1, 1, 2, 2, 3])
+    command = commands.draw(rng, name, count)
+    if rng.random() < 0.3:
+        command.flags = re.sub(r"-ngl \d+ ", "", command.flags)
+    if rng.random() < 0.3 and commands.shape(name).trained <= 40960:
+        command.flags = re.sub(r"-c \d+", "", command.flags)
+
+    size = (LAB / f"models/{name}.gguf").stat().st_size >> 20
+    cards: list[str] = []
+    holds: list[simgpu.Hold] = []
+    for gpu in range(count):
+        share = rng.uniform(1.4, 2) if commands.must_stay_on_gpus(name) else rng.uniform(0.5, 1.4) / count
+        free = int(size * share) + rng.randint(800, 2200)
+        cards.append(
+            rng.choice([card for card in commands.cards_for(name, CARDS) if usable(card) > free][:4] or CARDS[-1:])
+        )
+        if usable(cards[-1]) > free:
+            holds.append(("other", usable(cards[-1]) - free, gpu))
+    return Case(command, cards, holds)
+
+
+def usable(card: str) -> int:
+    """The MiB that one program can hold."""
+    total, reserved, context = map(int, simgpu.CARDS[card].split()[:3])
+    return total - reserved - context
+
+
+def report(case: Case, guard: list[str], env: dict[str, str]) -> Any:
+    with simgpu.machine(case.cards) as box:
+        for hold in case.holds:
+            box.hold(*hold)
+        command = [guard[0], "check", "--format", "json", *guard[1:], *case.command.words()]
+        return json.loads(subprocess.run(command, env=box.env | env, capture_output=True, check=False).stdout)
+
+
+def fault(planned: dict[str, Any], result: dict[str, Any]) -> str | None:
+    if result["outcome"] != trial.SERVED:
+        return f"{result['outcome']}: {trial.last_error(result['log'])}"
+    if planned["gpu_layers"] not in (None, int(result["layers"].split("/")[0])):
+        return f"reported {planned['gpu_layers']} layers, ran {result['layers']}"
+    step = CELL_STEP * planned["slots"]
+    if not planned["context"] <= result["context"] <= math.ceil(planned["context"] / step) * step:
+        return f"reported a context of {planned['context']}, ran {result['context']}"
+    return None
+
+
+def sweep(binary: str, seeds: range) -> Counter[str]:
+    """Counts the verdicts, and the launches that failed."""
+    tally: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as home:
+        env = {f"XDG_{kind}_HOME": home for kind in ("CONFIG", "CACHE", "STATE")}
+        for seed in seeds:
+            case = draw(seed)
+            results: dict[str, dict[str, Any]] = {}
+            for margin in MARGINS:
+                # In exec mode no retry can hide a plan that was wrong.
+                guard = [binary, "--margin", margin, "--ram", RAM, "--mode", "exec"]
+                said = report(case, guard, env)
+                problem = "no verdict" if said["verdict"] == "unknown" else None
+                if said["planned"]:
+                    # Both margins often give the same command, which need run only once.
+                    if (final := shlex.join(said["command"])) not in results:
+                        words = [*guard, *case.command.words(), "--no-warmup", "-t", "1"]
+                        results[final] = trial.run(words, case.cards, case.holds, seconds=300, env=env)
+                    problem = fault(said["planned"], results[final])
+                outcome = "failed" if problem else said["verdict"]
+                tally[outcome] += 1
+                print(seed, margin, outcome, *([f"({problem}):", case] if problem else []), flush=True)
+    return tally
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--guard", required=True, help="the vramguard binary")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=220)
+    args = parser.parse_args()
+    tally = sweep(args.guard, range(args.first, args.first + args.count))
+    print(", ".join(f"{count} {outcome}" for outcome, count in tally.most_common()))
+    return tally["failed"] > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
