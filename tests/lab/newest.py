@@ -108,7 +108,7 @@ def holds(guard: str, path: Path, flags: str, env: dict[str, str]) -> bool:
     )
     print("{} {}: weights {:+.1f}, cache {:+.1f}, compute {:+.0f} MiB".format(path.stem, flags, *errors))
     # The engine rounds down, and the estimate pads tensors as CUDA does.
-    return 0 <= errors[0] < 2 and 0 <= errors[1] < 1 and errors[2] >= 0
+    return bool(0 <= errors[0] < 2 and 0 <= errors[1] < 1 and errors[2] >= 0)
 
 
 def all_hold(guard: str, folder: Path, env: dict[str, str]) -> bool:

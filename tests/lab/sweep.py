@@ -49,7 +49,7 @@ def draw(seed: int) -> Case:
     command = commands.draw(rng, name, count)
     if rng.random() < 0.3:
         command.flags = re.sub(r"-ngl \d+ ", "", command.flags)
-    if rng.random() < 0.3 and commands.shape(name).trained <= 40960:
+    if rng.random() < 0.3 and commands.shape(name).trained <= 40960 and "--embeddings" not in command.flags:
         command.flags = re.sub(r"-c \d+", "", command.flags)
 
     size = (LAB / f"models/{name}.gguf").stat().st_size >> 20

@@ -53,16 +53,16 @@ fn a_projector_that_ollama_overlooks_gets_headroom() {
     assert_snapshot!(sandbox.run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 10.2 GiB (7.6 GiB weights + 1.5 GiB KV cache + 1.2 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: needs 10.2 GiB (7.6 GiB weights + 1.5 GiB KV cache + 1.1 GiB to run); RTX 4060 has 7.7 GiB free
     vramguard:   KV cache    f16 → q8_0            OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   GPU layers  all → auto-fit
-    vramguard:   headroom    tool's own → wider    OLLAMA_GPU_OVERHEAD=1308622848
+    vramguard:   headroom    tool's own → wider    OLLAMA_GPU_OVERHEAD=1241513984
     vramguard: the tool's own auto-fit places the layers; expect about 5.2 GiB of weights on the GPU, and the rest on the CPU, which is slower
     vramguard: warning: vision:latest (about 35 of 49 layers on the GPU) will spill to the CPU
     vramguard: note: without more headroom, Ollama would put layers in VRAM that is reserved or needed
     --- stdout
     OLLAMA_FLASH_ATTENTION=1
-    OLLAMA_GPU_OVERHEAD=1308622848
+    OLLAMA_GPU_OVERHEAD=1241513984
     OLLAMA_KV_CACHE_TYPE=q8_0
     serve
     ");

@@ -84,8 +84,8 @@ fn a_model_that_no_setting_saves_still_runs() {
     assert_snapshot!(sandbox.run("ollama run qwen3:14b"), @"
     exit 0
     --- stderr
-    vramguard: needs 9.3 GiB (8.0 GiB weights + 640 MiB KV cache + 706 MiB to run); RTX 4060 has 7.7 GiB free
-    vramguard: cannot make it fit: with every allowed change it is still 1.3 GiB short on RTX 4060
+    vramguard: needs 9.2 GiB (8.0 GiB weights + 640 MiB KV cache + 645 MiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: cannot make it fit: with every allowed change it is still 1.2 GiB short on RTX 4060
     vramguard: running it as typed
     vramguard: note: the server's environment is out of reach, so its defaults are assumed
     vramguard: warning: qwen3:14b (about 35 of 41 layers on the GPU) will spill to the CPU

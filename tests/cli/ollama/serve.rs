@@ -126,7 +126,7 @@ fn the_margin_never_costs_a_model_its_place_on_the_gpu() {
     assert_snapshot!(sandbox.set("OLLAMA_CONTEXT_LENGTH", "32768").run("--margin 1.5 ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 13.7 GiB (8.0 GiB weights + 5.0 GiB KV cache + 790 MiB to run); RTX 3060 has 11.8 GiB free
+    vramguard: needs 13.7 GiB (8.0 GiB weights + 5.0 GiB KV cache + 779 MiB to run); RTX 3060 has 11.8 GiB free
     vramguard:   KV cache  f16 → q8_0    OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard: now needs 11.5 GiB, all 41 layers on the GPU
     vramguard: warning: qwen3:14b will fit, but with less than the margin free
@@ -168,7 +168,7 @@ fn before_0_30_a_quantised_cache_needs_flash_attention_spelled_out() {
     assert_snapshot!(sandbox.set("OLLAMA_FLASH_ATTENTION", "0").run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 8.3 GiB (4.3 GiB weights + 2.0 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: needs 8.2 GiB (4.3 GiB weights + 2.0 GiB KV cache + 1.9 GiB to run); RTX 4060 has 7.7 GiB free
     vramguard:   context  16384 → 13312    OLLAMA_CONTEXT_LENGTH=13312
     vramguard: now needs 7.6 GiB, all 33 layers on the GPU
     vramguard: note: planned for llama3.1:8b
@@ -268,11 +268,11 @@ fn without_a_gpu_the_plan_is_for_ram() {
     --- stderr
     vramguard: needs 21.2 GiB of RAM; 12.0 GiB is available
     vramguard:   KV cache  f16 → q8_0         OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   context   131072 → 104448    OLLAMA_CONTEXT_LENGTH=104448
-    vramguard: now needs 11.9 GiB of RAM, no GPU in use
+    vramguard:   context   131072 → 105472    OLLAMA_CONTEXT_LENGTH=105472
+    vramguard: now needs 12.0 GiB of RAM, no GPU in use
     vramguard: note: planned for llama3.1:8b
     --- stdout
-    env OLLAMA_CONTEXT_LENGTH=104448 OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0 ollama serve
+    env OLLAMA_CONTEXT_LENGTH=105472 OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0 ollama serve
     ");
 }
 
