@@ -88,7 +88,9 @@ impl Release {
 
     fn of_answer(text: &str) -> Option<Self> {
         let refused = text.contains("unrecognized arguments: --version").then_some(Self::BEFORE_VERSION_FLAG);
-        text.lines().find_map(|line| Self::parse(line.trim())).or(refused)
+        // Behind a wrapper that adds flags, it does not answer, but greets.
+        let version = |line: &str| Self::parse(line.trim().trim_start_matches("Welcome to KoboldCpp - Version "));
+        text.lines().find_map(version).or(refused)
     }
 
     /// `1.124.2`, or a fork's `1.99.1.yr0-ROCm`.
@@ -113,6 +115,7 @@ mod tests {
             ("1.124.2\n", Some(124)),
             ("Augmenting PYD directory...\r\n1.115\r\n", Some(115)),
             ("1.99.1.yr0-ROCm\n", Some(99)),
+            ("***\nWelcome to KoboldCpp - Version 1.107.3\n", Some(107)),
             ("usage: koboldcpp [-h]\nkoboldcpp: error: unrecognized arguments: --version\n", Some(80)),
             ("1.\n1.99999999999999\n", None),
         ] {
