@@ -1,4 +1,4 @@
-//! `vllm serve`. The fixtures hold the answers of the real vLLM 0.33.0; `regenerate.py` beside them asks it again.
+//! `vllm serve`. The fixtures hold the answers of the real vLLM; `regenerate.py` beside them asks it again.
 
 pub mod checkpoint;
 mod commands;

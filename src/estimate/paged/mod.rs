@@ -66,6 +66,8 @@ pub struct Engine {
     pub whole_prompts: bool,
     pub steps_in_flight: u64,
     pub sizing: Sizing,
+    /// What `Sizing::Free` leaves alone, however small the activations are.
+    pub least_headroom: u64,
     /// The context is whatever the pool holds.
     pub fits_own_length: bool,
     /// Graphs count against the share. Otherwise they come on top of it.
@@ -155,7 +157,7 @@ impl Paged {
         let offloaded = engine.offloaded.max(u64::from(settings.offloaded_gib) * GIB).min(shard.layers);
         let weights = shard.layers - offloaded + shard.rest;
         let activations = self.activations(settings);
-        let headroom = if engine.sizing == Sizing::Free { GIB.max(activations / 4 * 3) } else { 0 };
+        let headroom = if engine.sizing == Sizing::Free { engine.least_headroom.max(activations / 4 * 3) } else { 0 };
         // A quarter of the graphs' memory is there however few they are.
         let captured = self.sequences(settings).min(GRAPH_SEQUENCES);
         let graphs = if settings.graphs { GRAPHS / 4 + GRAPHS / 4 * 3 * captured / GRAPH_SEQUENCES } else { 0 };

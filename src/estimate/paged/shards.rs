@@ -5,6 +5,9 @@ use std::ops::Range;
 use super::Engine;
 use crate::model::checkpoint::{Architecture, Block, Tensors, Weights, product};
 
+/// These keep the embedding on the first stage alone, and the head on the last. Many others have both on every stage.
+const LEAN_STAGES: [&str; 6] = ["deepseek_v2", "deepseek_v3", "llama", "mistral", "qwen2", "qwen3"];
+
 /// What one GPU holds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shard {
@@ -49,8 +52,9 @@ pub fn shard(model: &Architecture, weights: &Weights, engine: &Engine, stage: &R
 
     let (first, last) = (stage.start == 0, stage.end == count);
     let tied = model.tied || weights.head == Tensors::default();
-    let embedding = if first || (last && tied) { cast(weights.embedding) } else { 0 };
-    let head = if last && !tied { cast(weights.head) } else { 0 };
+    let everywhere = !LEAN_STAGES.contains(&model.family.as_str());
+    let embedding = if first || everywhere || (last && tied) { cast(weights.embedding) } else { 0 };
+    let head = if (last || everywhere) && !tied { cast(weights.head) } else { 0 };
     let encoders = if first && engine.encoders { cast(weights.encoders) } else { 0 };
     // Some checkpoints number their drafting layers after the model's own.
     let drafter = if last && engine.speculates { cast(weights.drafter) / gpus + blocks(count..usize::MAX) } else { 0 };

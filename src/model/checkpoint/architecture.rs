@@ -22,6 +22,8 @@ const LENGTHS: &str = "max_position_embeddings n_positions max_seq_len seq_lengt
 
 #[derive(Clone, Debug)]
 pub struct Architecture {
+    /// The language model's `model_type`.
+    pub family: String,
     pub layers: Vec<Layer>,
     pub hidden: u64,
     /// The widest feed-forward activations of one token, over all the experts that it visits.
@@ -63,6 +65,7 @@ impl Architecture {
         let visited = config.count("num_experts_per_tok experts_per_token")?.unwrap_or(0);
         let dtype = config.word("dtype torch_dtype");
         Ok(Self {
+            family: config.family(),
             layers,
             hidden,
             feed_forward: dense.max(expert * visited),

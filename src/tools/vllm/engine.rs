@@ -8,6 +8,7 @@ use super::placement::Placement;
 use super::release::Release;
 use crate::env::Env;
 use crate::estimate::paged::{Engine, Parallel, Sizing};
+use crate::machine::Vendor;
 use crate::model::checkpoint::Weights;
 use crate::size::{GIB, LARGEST};
 
@@ -23,8 +24,11 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
     let is_off = |name| flags.switch(name) == Some(false);
     let adapters =
         flags.count("--max-loras", 1..=4096)?.unwrap_or(1) * flags.count("--max-lora-rank", 1..=4096)?.unwrap_or(16);
+    let default_block = if release >= Release::LARGER_BLOCKS { 64 } else { 16 };
+    let ahead = flags.count("--async-scheduling-depth", 2..=1024)?.unwrap_or(2) - 1;
     let steps_in_flight = match release >= Release::STEPS_IN_FLIGHT {
-        true => parallel.pipeline + u64::from(!is_off("--async-scheduling")),
+        true if is_off("--async-scheduling") => parallel.pipeline,
+        true => parallel.pipeline + ahead,
         false => 1,
     };
     Ok(Engine {
@@ -40,7 +44,7 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
             .any(|name| flags.word(name).is_some()),
         draft_bytes: model.draft.as_ref().map_or(0, Weights::bytes),
         adapter_ranks: if is_on("--enable-lora") { adapters } else { 0 },
-        block_tokens: flags.count("--block-size", 1..=1 << 16)?.unwrap_or(16),
+        block_tokens: flags.count("--block-size", 1..=1 << 16)?.unwrap_or(default_block),
         windows: !is_on("--disable-sliding-window"),
         mixed_pool: !is_on("--disable-hybrid-kv-cache-manager"),
         prefix_caching: flags.switch("--enable-prefix-caching").unwrap_or(has_attention),
@@ -48,6 +52,7 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
         whole_prompts: architecture.encoder_only || is_off("--enable-chunked-prefill"),
         steps_in_flight,
         sizing: sizing(flags, release)?,
+        least_headroom: if placement.gpus.iter().any(|gpu| gpu.vendor == Vendor::Amd) { 3 * GIB } else { GIB },
         fits_own_length: flags.is_auto("--max-model-len"),
         graphs_in_share: release >= Release::GRAPHS_IN_SHARE,
         block_per_sequence: release >= Release::BLOCK_PER_SEQUENCE,
@@ -80,8 +85,9 @@ fn matrix_bits(flags: &Flags) -> Result<Option<u64>> {
 fn sizing(flags: &Flags, release: Release) -> Result<Sizing> {
     let bytes = flags.count("--kv-cache-memory-bytes", 0..=LARGEST)?.filter(|&bytes| bytes > 0).map(Sizing::Bytes);
     let blocks = flags.count("--num-gpu-blocks-override", 1..=LARGEST)?.map(Sizing::Blocks);
-    let extensible =
-        release >= Release::EXTENSIBLE_CACHE && flags.switch("--enable-extensible-kv-cache") != Some(false);
+    let extensible = release >= Release::EXTENSIBLE_CACHE
+        && flags.switch("--enable-extensible-kv-cache") != Some(false)
+        && flags.switch("--enable-elastic-ep") != Some(true);
     Ok(blocks.or(bytes).unwrap_or(if extensible { Sizing::Free } else { Sizing::Share }))
 }
 

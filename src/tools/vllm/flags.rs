@@ -23,21 +23,24 @@ const READ: Table = &[
          --disable-hybrid-kv-cache-manager|--no-disable-hybrid-kv-cache-manager|--enable-hybrid-kv-cache-manager
          --disable-sliding-window|--no-disable-sliding-window|--enable-sliding-window
          --enable-chunked-prefill|--no-enable-chunked-prefill|--disable-chunked-prefill
+         --enable-elastic-ep|--no-enable-elastic-ep|--disable-elastic-ep
          --enable-extensible-kv-cache|--no-enable-extensible-kv-cache|--disable-extensible-kv-cache
          --enable-lora|--no-enable-lora|--disable-lora
          --enable-prefix-caching|--no-enable-prefix-caching|--disable-prefix-caching",
     ),
     (
         Arity::One,
-        "--block-size --compilation-config|-cc --config --cpu-offload-gb --data-parallel-backend|-dpb
-         --data-parallel-rank|-dpn --data-parallel-size|-dp --data-parallel-size-local|-dpl
-         --decode-context-parallel-size|-dcp --device-ids --distributed-executor-backend --download-dir --dtype
-         --gpu-memory-utilization|--device-memory-utilization --hf-config-path --hf-overrides --host --kv-cache-dtype
-         --kv-cache-memory-bytes --load-format --mamba-ssm-cache-dtype --max-lora-rank --max-loras --max-model-len
-         --max-num-batched-tokens --max-num-seqs --model --nnodes|-n --node-rank|-r --num-gpu-blocks-override
-         --offload-group-size --optimization-level|-O --performance-mode --pipeline-parallel-size|-pp --port
-         --prefill-context-parallel-size|-pcp --quantization|-q --quantization-config --revision --spec-method
-         --spec-model --speculative-config|-sc --ssl-certfile --tensor-parallel-size|-tp --uds",
+        "--async-scheduling-depth --attention-backend --attention-config|-ac --block-size --compilation-config|-cc
+         --config --cpu-offload-gb --data-parallel-backend|-dpb --data-parallel-rank|-dpn
+         --data-parallel-size-local|-dpl --data-parallel-size|-dp --decode-context-parallel-size|-dcp --device-ids
+         --distributed-executor-backend --download-dir --dtype --gpu-memory-utilization|--device-memory-utilization
+         --hf-config-path --hf-overrides --host --kv-cache-dtype --kv-cache-memory-bytes --load-format
+         --mamba-ssm-cache-dtype --max-lora-rank --max-loras --max-model-len --max-num-active-seqs
+         --max-num-batched-tokens --max-num-scheduled-tokens --max-num-seqs --model --nnodes|-n --node-rank|-r
+         --num-gpu-blocks-override --offload-group-size --optimization-level|-O --performance-mode
+         --pipeline-parallel-size|-pp --port --prefill-context-parallel-size|-pcp --quantization-config
+         --quantization|-q --revision --spec-method --spec-model --speculative-config|-sc --ssl-certfile
+         --tensor-parallel-size|-tp --uds",
     ),
     (Arity::Optional, "--hf-token"),
     (Arity::Several, "--cpu-offload-params --kv-cache-dtype-skip-layers"),
@@ -48,13 +51,14 @@ const READ: Table = &[
 const SKIPPED: Table = &[
     (
         Arity::Zero,
-        "--aggregate-engine-logging --allow-credentials --allow-deprecated-quantization --cohere-is-reasoning-model
-         --cudagraph-metrics --data-parallel-external-lb|-dpe --data-parallel-hybrid-lb|-dph
-         --data-parallel-multi-port-external-lb|-dpm --dcp-q-replicate --enable-expert-parallel|-ep
-         --exclude-tools-when-tool-choice-none --fail-on-environ-validation --fully-sharded-loras
-         --interleave-mm-strings --jit-monitor-verbose --kv-cache-metrics --kv-sharing-fast-prefill --log-error-stack
-         --long-prefill-token-threshold-adaptive --mm-device-do-normalize --mm-encoder-only --monokernel --numa-bind
-         --ray-workers-use-nsight --return-sampling-mask --return-tokens-as-token-ids --scheduler-reserve-full-isl
+        "--aggregate-engine-logging --allow-credentials --allow-deprecated-quantization
+         --checkpoint-prepare-on-startup --cohere-is-reasoning-model --cudagraph-metrics
+         --data-parallel-external-lb|-dpe --data-parallel-hybrid-lb|-dph --data-parallel-multi-port-external-lb|-dpm
+         --dcp-q-replicate --enable-expert-parallel|-ep --exclude-tools-when-tool-choice-none
+         --fail-on-environ-validation --fully-sharded-loras --interleave-mm-strings --jit-monitor-verbose
+         --kv-cache-metrics --kv-sharing-fast-prefill --log-error-stack --long-prefill-token-threshold-adaptive
+         --mm-device-do-normalize --mm-encoder-only --monokernel --numa-bind --ray-workers-use-nsight
+         --return-sampling-mask --return-tokens-as-token-ids --scheduler-reserve-full-isl --shuffle-safetensors-files
          --skip-mm-profiling --skip-tokenizer-init --sleep-mode-offload-cudagraph --specialize-active-lora
          --swa-bounded-replay --tokens-only --trust-remote-code --trust-request-chat-template
          --trust-request-mm-kwargs --use-fp64-gumbel --use-replayssm --use-tqdm-on-load",
@@ -62,9 +66,9 @@ const SKIPPED: Table = &[
     (Arity::One, "--diffusion-config|-dc --disable-access-log-for-endpoints --long-prefill-token-threshold"),
     (
         Arity::Several,
-        "--allowed-media-domains --api-key --collect-detailed-traces --cudagraph-capture-sizes
-         --ignore-patterns --logits-processors --lora-modules --lora-target-modules --numa-bind-cpus --numa-bind-nodes
-         --offload-params --served-model-name --sleep-preserve-parameter-names",
+        "--allowed-media-domains --api-key --collect-detailed-traces --cudagraph-capture-sizes --ignore-patterns
+         --logits-processors --lora-modules --lora-target-modules --masked-token-ids --numa-bind-cpus
+         --numa-bind-nodes --offload-params --served-model-name --sleep-preserve-parameter-names",
     ),
 ];
 

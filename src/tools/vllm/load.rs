@@ -1,4 +1,4 @@
-//! A server command as a request: its settings with vLLM's defaults filled in, and what may be changed.
+//! A server command as a request: its settings, with vLLM's defaults filled in.
 
 use anyhow::{Result, bail};
 
@@ -8,34 +8,30 @@ use super::model::Model;
 use super::placement::Placement;
 use super::release::Release;
 use super::write::Writer;
+use crate::env::Env;
 use crate::estimate::paged::{Engine, Paged, Sizing};
 use crate::estimate::runtime;
 use crate::http;
-use crate::machine::{Gpu, Vendor};
+use crate::machine::Gpu;
 use crate::model::checkpoint::{Architecture, Reach};
 use crate::note::Note;
-use crate::request::{
-    BatchLever, CacheType, CacheTypes, ContextLever, Levers, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Request,
-    Settings,
-};
+use crate::request::{CacheType, CacheTypes, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Request, Settings};
 use crate::size::GIB;
 use crate::tools::{Host, Job};
 
-/// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
-const CONTEXT_STEP: u64 = 4096;
-const LEAST_BATCH: u32 = 512;
 /// How the names of the cache types of at most 8 bits start.
 const SMALL_CACHES: [&str; 7] = ["fp8", "int8", "int4", "nvfp4", "octave", "turboquant", "ultraquant"];
 
 /// Everything that the settings, the levers and the notes depend on.
-struct Launch<'a> {
-    flags: &'a Flags,
-    model: &'a Architecture,
-    engine: &'a Engine,
-    placement: &'a Placement,
-    release: Release,
+pub struct Launch<'a> {
+    pub flags: &'a Flags,
+    pub model: &'a Architecture,
+    pub engine: &'a Engine,
+    pub placement: &'a Placement,
+    pub release: Release,
     /// The cards come from `--vram`, so their real size is unknown.
-    assumed: bool,
+    pub assumed: bool,
+    pub env: &'a Env,
 }
 
 pub fn job(flags: Flags, host: &Host) -> Result<Option<Job>> {
@@ -50,8 +46,15 @@ pub fn job(flags: Flags, host: &Host) -> Result<Option<Job>> {
         Paged::new(architecture.clone(), &model.weights, engine.clone(), &placement.gpus, placement.first_rank);
 
     let assumed = machine.assumed;
-    let launch =
-        Launch { flags: &flags, model: architecture, engine: &engine, placement: &placement, release, assumed };
+    let launch = Launch {
+        flags: &flags,
+        model: architecture,
+        engine: &engine,
+        placement: &placement,
+        release,
+        assumed,
+        env: host.env,
+    };
     let asked = launch.settings(host.options.policy.min_context)?;
     let levers = launch.levers(&asked, &workload);
     let (rough, mut notes) = (launch.roughness(), launch.notes(&asked));
@@ -108,7 +111,7 @@ impl Launch<'_> {
     }
 
     /// The first GPU decides. Two large cards are left with the small defaults, since they are slower with more.
-    fn default_batch_and_slots(&self) -> (u32, u32) {
+    pub fn default_batch_and_slots(&self) -> (u32, u32) {
         let (batch, slots) = match self.placement.gpus.first() {
             Some(gpu) if gpu.total >= 160 * GIB && self.release >= Release::LARGEST_BATCH => (16384, 1024),
             Some(gpu) if gpu.total >= 70 * GIB && !gpu.name.contains("A100") && gpu.capability != Some(121) => {
@@ -156,51 +159,8 @@ impl Launch<'_> {
         })
     }
 
-    fn levers(&self, asked: &Settings, workload: &Paged) -> Levers {
-        let share = asked.share.is_some() && self.engine.sizing != Sizing::Free && !self.assumed;
-        // Each rank works out its own pool from its share. On everything else they have to agree.
-        if self.placement.distributed {
-            return Levers { share, ..Levers::default() };
-        }
-        let gpus = &self.placement.gpus;
-        let origin = if self.flags.word("--max-model-len").is_some() { Origin::Typed } else { Origin::Default };
-        let context = ContextLever { origin, divided: false, step: CONTEXT_STEP };
-        let least = LEAST_BATCH.max(asked.slots);
-        let batch = BatchLever { default: self.default_batch_and_slots().0.max(least), least };
-        // Of the weights that may be offloaded, a user's own choice is not sized.
-        let can_offload =
-            !gpus.is_empty() && !gpus.iter().any(|gpu| gpu.shares_ram) && !self.flags.has("--cpu-offload-params");
-        Levers {
-            context: Some(context).filter(|_| !self.engine.fits_own_length),
-            // Serving many sequences at once is what vLLM is chosen for, so even its default counts as a wish.
-            slots: Some(Origin::Typed),
-            caches: Vec::from_iter(self.supports_fp8().then_some(CacheType::FP8)),
-            batch: self.batch_can_shrink().then_some(batch),
-            graphs: !gpus.is_empty(),
-            offload_gib: if can_offload { workload.most_offload_gib() } else { 0 },
-            share,
-            ..Levers::default()
-        }
-    }
-
-    /// A step must hold a prompt or an image that is computed whole, a recurrent layer's block, or every draft token.
-    fn batch_can_shrink(&self) -> bool {
-        let recurrent = self.model.layers.iter().any(|layer| layer.state.is_some());
-        !(self.engine.whole_prompts || self.has_encoders() || recurrent || self.engine.speculates)
-    }
-
-    fn has_encoders(&self) -> bool {
+    pub fn has_encoders(&self) -> bool {
         self.model.multimodal && self.engine.encoders
-    }
-
-    /// Ampere manages it only with a compiler at hand, and latent attention has had it for longest on Hopper.
-    fn supports_fp8(&self) -> bool {
-        let latent = self.model.layers.iter().any(|layer| layer.attention.is_some_and(|attention| attention.latent));
-        let least = if latent || self.release < Release::FP8_ON_ADA { 90..=100 } else { 89..=u32::MAX };
-        let works =
-            |gpu: &Gpu| gpu.vendor == Vendor::Nvidia && gpu.capability.is_some_and(|level| least.contains(&level));
-        let gpus = &self.placement.gpus;
-        self.engine.float_bytes == 2 && !gpus.is_empty() && gpus.iter().all(works)
     }
 
     fn roughness(&self) -> Option<String> {

@@ -2,6 +2,7 @@
 
 mod engine;
 mod flags;
+mod levers;
 mod load;
 mod model;
 mod placement;

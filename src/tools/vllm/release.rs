@@ -27,6 +27,8 @@ impl Release {
     pub const YARN_UNSCALED: Self = Self(0, 30);
     /// The pool is sized from what is free, and the share is only a cap.
     pub const EXTENSIBLE_CACHE: Self = Self(0, 34);
+    /// A block holds 64 tokens, and not 16.
+    pub const LARGER_BLOCKS: Self = Self(0, 34);
 
     const NEWEST: Self = Self(0, 35);
     /// For an installation of unknown version. A share that fits does little harm where none is needed.

@@ -26,7 +26,8 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// The families whose tensors `named` knows. Any other gets none.
-    pub const WITH_TENSORS: [&str; 5] = ["llama-8b", "llama-awq", "llama-tied", "mistral", "qwen3-moe"];
+    pub const WITH_TENSORS: [&str; 8] =
+        ["gemma3-27b", "qwen2", "qwen3-yarn", "llama-8b", "llama-awq", "llama-tied", "mistral", "qwen3-moe"];
 
     /// One of `configs.json`.
     pub fn named(name: &str) -> Self {
@@ -47,10 +48,10 @@ impl Checkpoint {
         let dtype = if config["torch_dtype"] == "float32" { "F32" } else { "BF16" };
         let mut add = |name: &str, shape: &[u64]| self.tensors.push((format!("{name}.weight"), dtype, shape.into()));
         let (hidden, heads) = (size("hidden_size"), size("num_attention_heads"));
-        let head = size("head_dim").max(hidden / heads);
+        let head = config["head_dim"].as_u64().unwrap_or(hidden / heads);
         add("model.embed_tokens", &[size("vocab_size"), hidden]);
         add("model.norm", &[hidden]);
-        if config["tie_word_embeddings"] != true {
+        if config["tie_word_embeddings"] != true && config["model_type"] != "gemma3_text" {
             add("lm_head", &[size("vocab_size"), hidden]);
         }
         for layer in 0..size("num_hidden_layers") {

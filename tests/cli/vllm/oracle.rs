@@ -7,10 +7,20 @@ use crate::support::Sandbox;
 
 #[test]
 fn caches_and_weights_are_within_one_percent_of_the_real_planner() {
+    compare_with_planner("0.33.0", "planner.jsonl", &Checkpoint::WITH_TENSORS);
+}
+
+#[test]
+fn caches_are_within_one_percent_of_the_newest_planner() {
+    compare_with_planner("0.35.0", "planner-0.35.jsonl", &[]);
+}
+
+/// The weights are compared for the models in `weighed`.
+fn compare_with_planner(version: &str, answers: &str, weighed: &[&str]) {
     let sandbox = Sandbox::new();
-    install(&sandbox, "0.33.0");
+    install(&sandbox, version);
     let mut misses = Vec::new();
-    for line in fixture("planner.jsonl").lines() {
+    for line in fixture(answers).lines() {
         let case: Value = serde_json::from_str(line).unwrap();
         let [model, flags] = ["model", "flags"].map(|key| case[key].as_str().unwrap());
         let stages = case["answer"]["stages"].as_array().unwrap();
@@ -30,7 +40,7 @@ fn caches_and_weights_are_within_one_percent_of_the_real_planner() {
             }
         };
         compare("kv_bytes", &|stage| stage["request"].as_u64().unwrap() + stage["block"].as_u64().unwrap());
-        if Checkpoint::WITH_TENSORS.contains(&model) {
+        if weighed.contains(&model) {
             compare("weights_bytes", &|stage| stage["weights"].as_u64().unwrap());
         }
     }

@@ -96,7 +96,7 @@ fn from_0_34_the_share_comes_back_with_the_older_cache() {
     Checkpoint::named("llama-tied").write(&sandbox, "m");
     sandbox.hold(1, 0, 8000);
     assert_eq!(written(&sandbox, "vllm serve m --gpu-memory-utilization 0.95"), "");
-    for flag in ["--no-enable-extensible-kv-cache", "--kv-cache-memory-bytes 2G"] {
+    for flag in ["--no-enable-extensible-kv-cache", "--kv-cache-memory-bytes 2G", "--enable-elastic-ep"] {
         assert!(written(&sandbox, &format!("vllm serve m {flag}")).starts_with("--gpu-memory-utilization"), "{flag}");
     }
 }
@@ -109,6 +109,9 @@ fn the_cache_goes_to_8_bits_only_where_the_card_has_them() {
     assert!(compresses("4090", ""));
     assert!(!compresses("3090", ""));
     assert!(!compresses("4090", "--dtype float32"));
+    assert!(compresses("4090", "--attention-backend FLASHINFER"));
+    assert!(!compresses("4090", "--attention-backend FLASH_ATTN"));
+    assert!(!compresses("4090", "-ac.backend=FLASH_ATTN"));
 }
 
 #[test]
@@ -140,6 +143,8 @@ fn sequences_and_then_graphs_go_before_weights_do() {
     let sandbox = machine(&[]);
     let command = "vllm serve llama-8b --max-model-len 8192 --kv-cache-dtype fp8";
     assert_eq!(written(&sandbox, &format!("--margin exact --keep slots --vram 18.5G {command}")), "--enforce-eager");
+    let bounded = written(&sandbox, &format!("--margin exact --vram 18.5G {command} --max-num-active-seqs 200"));
+    assert_eq!(bounded, "--enforce-eager", "vLLM rejects fewer sequences than may be active");
     assert_snapshot!(sandbox.run(&format!("--dry-run --margin exact --vram 18.5G {command}")), @"
     exit 0
     --- stderr

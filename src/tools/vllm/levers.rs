@@ -1,0 +1,65 @@
+//! What may be changed without making vLLM refuse to start for another reason.
+
+use super::load::Launch;
+use super::release::Release;
+use crate::estimate::paged::{Paged, Sizing};
+use crate::machine::{Gpu, Vendor};
+use crate::request::{BatchLever, CacheType, ContextLever, Levers, Origin, Settings};
+
+/// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
+const CONTEXT_STEP: u64 = 4096;
+const LEAST_BATCH: u32 = 512;
+
+impl Launch<'_> {
+    pub fn levers(&self, asked: &Settings, workload: &Paged) -> Levers {
+        let share = asked.share.is_some() && self.engine.sizing != Sizing::Free && !self.assumed;
+        // Each rank works out its own pool from its share. On everything else they have to agree.
+        if self.placement.distributed {
+            return Levers { share, ..Levers::default() };
+        }
+        let gpus = &self.placement.gpus;
+        let origin = if self.flags.word("--max-model-len").is_some() { Origin::Typed } else { Origin::Default };
+        let context = ContextLever { origin, divided: false, step: CONTEXT_STEP };
+        let least = LEAST_BATCH.max(asked.slots);
+        let batch = BatchLever { default: self.default_batch_and_slots().0.max(least), least };
+        // Of the weights that may be offloaded, a user's own choice is not sized.
+        let can_offload =
+            !gpus.is_empty() && !gpus.iter().any(|gpu| gpu.shares_ram) && !self.flags.has("--cpu-offload-params");
+        Levers {
+            context: Some(context).filter(|_| !self.engine.fits_own_length),
+            // Serving many sequences at once is what vLLM is chosen for, so even its default counts as a wish.
+            slots: (!self.flags.has("--max-num-active-seqs")).then_some(Origin::Typed),
+            caches: Vec::from_iter(self.supports_fp8().then_some(CacheType::FP8)),
+            batch: self.batch_can_shrink().then_some(batch),
+            graphs: !gpus.is_empty(),
+            offload_gib: if can_offload { workload.most_offload_gib() } else { 0 },
+            share,
+            ..Levers::default()
+        }
+    }
+
+    /// A step must hold a prompt or an image that is computed whole, a recurrent layer's block, and all it schedules.
+    fn batch_can_shrink(&self) -> bool {
+        let recurrent = self.model.layers.iter().any(|layer| layer.state.is_some());
+        let scheduled = self.engine.speculates || self.flags.has("--max-num-scheduled-tokens");
+        !(self.engine.whole_prompts || self.has_encoders() || recurrent || scheduled)
+    }
+
+    /// Ampere manages it only with a compiler at hand, and latent attention has had it for longest on Hopper.
+    fn supports_fp8(&self) -> bool {
+        let latent = self.model.layers.iter().any(|layer| layer.attention.is_some_and(|attention| attention.latent));
+        let least = if latent || self.release < Release::FP8_ON_ADA { 90..=100 } else { 89..=u32::MAX };
+        let works =
+            |gpu: &Gpu| gpu.vendor == Vendor::Nvidia && gpu.capability.is_some_and(|level| least.contains(&level));
+        let gpus = &self.placement.gpus;
+        self.engine.float_bytes == 2 && !gpus.is_empty() && gpus.iter().all(works) && self.backend_has_fp8()
+    }
+
+    /// vLLM picks a backend that has an 8-bit cache, unless the user has picked one.
+    fn backend_has_fp8(&self) -> bool {
+        let config = self.flags.json("--attention-config").unwrap_or_default();
+        let typed = self.flags.text("--attention-backend").or(config["backend"].as_str());
+        let name = typed.or(self.env.text("VLLM_ATTENTION_BACKEND")).unwrap_or("auto").to_ascii_lowercase();
+        ["auto", "flashinfer", "triton_attn"].contains(&name.as_str())
+    }
+}
