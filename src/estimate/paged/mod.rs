@@ -11,7 +11,7 @@ use shards::Shard;
 
 use super::{GpuUse, RamUse, Usage, Workload, runtime};
 use crate::machine::Gpu;
-use crate::model::checkpoint::{Architecture, Weights, product};
+use crate::model::checkpoint::{Architecture, Mixer, Weights, product};
 use crate::request::Settings;
 use crate::size::{GIB, MIB, Size};
 
@@ -60,8 +60,8 @@ pub struct Engine {
     /// Windowed layers keep only their window although other layers are full.
     pub mixed_pool: bool,
     pub prefix_caching: bool,
-    /// Linear attention runs on kernels that save its state in the middle of a prompt, as Mamba 2's always do.
-    pub saves_linear_state: bool,
+    /// Those whose kernels save the state in the middle of a prompt.
+    pub saving_mixers: Vec<Mixer>,
     /// A prompt is computed in one step, so the batch is at least the context.
     pub whole_prompts: bool,
     pub steps_in_flight: u64,

@@ -136,7 +136,7 @@ impl Cache {
             },
             Self::State(_) if !engine.prefix_caching => 1,
             // The running state and the one last cached; some kernels also save one in the middle of a prompt.
-            Self::State(state) => 2 + u64::from(state.groups > 0 || (state.linear && engine.saves_linear_state)),
+            Self::State(state) => 2 + u64::from(engine.saving_mixers.contains(&state.mixer)),
         }
     }
 }

@@ -48,8 +48,17 @@ pub struct State {
     pub recurrent: u64,
     /// The model asks for the recurrent part in 32 bits.
     pub precise: bool,
-    /// Gated DeltaNet or one of its kin.
-    pub linear: bool,
+    pub mixer: Mixer,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mixer {
+    #[default]
+    Mamba,
+    Mamba2,
+    GatedDelta,
+    KimiDelta,
+    Convolution,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -190,19 +199,24 @@ fn state(config: &Config) -> Result<State> {
         // Gated DeltaNet convolves queries, keys and values.
         let (key, value) = (config.required("linear_key_head_dim")?, config.required("linear_value_head_dim")?);
         let channels = 2 * key * config.required("linear_num_key_heads")? + value * heads;
-        return Ok(State { linear: true, ..plain(channels, product([heads, key, value])) });
+        return Ok(State { mixer: Mixer::GatedDelta, ..plain(channels, product([heads, key, value])) });
     }
     if let Some(heads) = config.count("linear_attn_config.num_heads")? {
         let width = config.required("linear_attn_config.head_dim")?;
-        return Ok(State { precise: true, linear: true, ..plain(3 * heads * width, product([heads, width, width])) });
+        return Ok(State {
+            precise: true,
+            mixer: Mixer::KimiDelta,
+            ..plain(3 * heads * width, product([heads, width, width]))
+        });
     }
     if config.has("conv_L_cache") {
-        return Ok(plain(config.required("conv_dim hidden_size")?, 0));
+        return Ok(State { mixer: Mixer::Convolution, ..plain(config.required("conv_dim hidden_size")?, 0) });
     }
     let size = config.required("mamba_d_state ssm_state_size state_size")?;
     let heads = config.count("mamba_n_heads mamba_num_heads")?.zip(config.count("mamba_d_head mamba_head_dim")?);
     let expanded = config.required(HIDDEN)? * config.count("mamba_expand expand")?.unwrap_or(2);
     let channels = config.count("mamba_d_ssm")?.or(heads.map(|(heads, width)| heads * width)).unwrap_or(expanded);
     let groups = config.count("mamba_n_groups mamba_ngroups n_groups")?.unwrap_or(0);
-    Ok(State { groups, per_group: product([2, size, past]), ..plain(channels, product([channels, size])) })
+    let mixer = if groups > 0 { Mixer::Mamba2 } else { Mixer::Mamba };
+    Ok(State { mixer, groups, per_group: product([2, size, past]), ..plain(channels, product([channels, size])) })
 }

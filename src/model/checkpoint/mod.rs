@@ -8,7 +8,7 @@ mod weights;
 
 pub use architecture::{Architecture, Length};
 pub use config::Config;
-pub use layers::{Attention, Layer, Reach, State};
+pub use layers::{Attention, Layer, Mixer, Reach, State};
 pub use safetensors::Index;
 pub use weights::{Block, INDEX, ONLY_SHARD, Tensors, Weights};
 

@@ -9,7 +9,7 @@ use super::release::Release;
 use crate::env::Env;
 use crate::estimate::paged::{Engine, Parallel, Sizing};
 use crate::machine::Vendor;
-use crate::model::checkpoint::Weights;
+use crate::model::checkpoint::{Mixer, Weights};
 use crate::size::{GIB, LARGEST};
 
 pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Release, env: &Env) -> Result<Engine> {
@@ -48,7 +48,7 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
         windows: !is_on("--disable-sliding-window"),
         mixed_pool: !is_on("--disable-hybrid-kv-cache-manager"),
         prefix_caching: flags.switch("--enable-prefix-caching").unwrap_or(has_attention),
-        saves_linear_state: placement.gpus.iter().any(|gpu| gpu.capability >= Some(90)),
+        saving_mixers: saving_mixers(placement, release),
         whole_prompts: architecture.encoder_only || is_off("--enable-chunked-prefill"),
         steps_in_flight,
         sizing: sizing(flags, release)?,
@@ -57,6 +57,17 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
         graphs_in_share: release >= Release::GRAPHS_IN_SHARE,
         block_per_sequence: release >= Release::BLOCK_PER_SEQUENCE,
     })
+}
+
+fn saving_mixers(placement: &Placement, release: Release) -> Vec<Mixer> {
+    let mut mixers = vec![Mixer::Mamba2];
+    if placement.gpus.iter().any(|gpu| gpu.capability >= Some(90)) {
+        mixers.extend([Mixer::GatedDelta, Mixer::KimiDelta]);
+    }
+    if release >= Release::MORE_SAVED_STATE {
+        mixers.extend([Mixer::Convolution, Mixer::KimiDelta]);
+    }
+    mixers
 }
 
 /// `None` for `auto`, under which even a 32-bit checkpoint loads in 16 bits.

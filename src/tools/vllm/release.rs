@@ -29,6 +29,8 @@ impl Release {
     pub const EXTENSIBLE_CACHE: Self = Self(0, 34);
     /// A block holds 64 tokens, and not 16.
     pub const LARGER_BLOCKS: Self = Self(0, 34);
+    /// More kinds of recurrent layer keep a third block. Seen in 0.35, and assumed of 0.34.
+    pub const MORE_SAVED_STATE: Self = Self(0, 34);
 
     const NEWEST: Self = Self(0, 35);
     /// For an installation of unknown version. A share that fits does little harm where none is needed.
