@@ -19,6 +19,8 @@ pub struct Shape {
     /// The bytes of one block's gates for all experts, and the width of each; 0 for a dense model.
     expert_gates: f64,
     expert_width: f64,
+    /// The elements of one block's recurrent state.
+    state: f64,
     blocks: Vec<Block>,
     output: u64,
     file: f64,
@@ -44,6 +46,7 @@ impl Shape {
             window: model.window as f64,
             expert_gates: model.tensor("blk.0.ffn_gate_exps.weight").map_or(0.0, |gates| gates.bytes as f64),
             expert_width: largest(|block| block.expert_width),
+            state: largest(|block| block.recurrence.map_or(0, |state| state.elements)),
             blocks: model.blocks.clone(),
             output: model.tensors.iter().filter(is_output).chain(tied).map(|tensor| tensor.bytes).sum(),
             file: model.file_bytes as f64,
@@ -77,10 +80,10 @@ impl Shape {
         self.cache(block, self.architecture == "gemma3" && block.attention == Some(Span::Window), run)
     }
 
-    /// Ollama forgets the scales of a quantised cache, and that each slot has a recurrent state of its own.
+    /// Ollama forgets the scales of a quantised cache, and charges one recurrent state to any block without attention.
     fn cache(&self, block: &Block, windowed: bool, run: &Settings) -> f64 {
         if block.kv_heads == 0 {
-            return block.recurrence.map_or(0.0, |state| 4.0 * state.elements as f64);
+            return 4.0 * self.state;
         }
         let window = f64::from(run.slots) * self.window + f64::from(run.batch);
         let element = (run.cache.key.bytes_per_32 / 16) as f64 / 2.0;

@@ -17,8 +17,8 @@ pub fn needed(selection: &Selection, settings: &Settings) -> Option<u64> {
     if staying.iter().any(|runner| slack(runner) < runner.headroom()) {
         return Some(most / MIB * MIB);
     }
-    let fillers: Vec<_> =
-        left_out.iter().chain(staying.iter().filter(|_| is_crowded(selection, settings, None))).collect();
+    let crowding = if is_crowded(selection, settings, None) { &staying[..] } else { &[] };
+    let fillers: Vec<_> = left_out.iter().chain(crowding).collect();
     let wanted = |runner: &Runner| policy.reserve + overlooked(selection, runner, settings);
     let unmet = fillers.iter().filter(|runner| !runner.forced).map(|runner| (wanted(runner), runner.headroom()));
     // An overhead above the size of a card would wrap around in Ollama.

@@ -16,7 +16,7 @@ use crate::model::{Model, Role};
 use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, Settings};
 use crate::size::{GIB, MIB};
 
-/// Architectures that always get one slot.
+/// Architectures that get one slot, ever since Ollama's own engine took them on.
 const SINGLE_SLOT: [&str; 6] = ["mllama", "qwen3vl", "qwen35", "qwen3next", "lfm2", "nemotron_h"];
 const LEAST_VISION_CONTEXT: u64 = 2048;
 const EMBEDDING_BATCH: u64 = 2048;
@@ -153,7 +153,8 @@ impl Runner {
         let least = if self.encoder_bytes > 0 { LEAST_VISION_CONTEXT } else { 4 };
         let trained = Some(model.trained_context).filter(|tokens| *tokens > 0).unwrap_or(MAX_CONTEXT);
         let context = self.context.unwrap_or(settings.context).max(least).min(trained);
-        let single = self.load.embeddings || SINGLE_SLOT.iter().any(|family| model.architecture.starts_with(family));
+        let is_listed = SINGLE_SLOT.iter().any(|family| model.architecture.starts_with(family));
+        let single = self.load.embeddings || (is_listed && self.engine != Engine::LlamaRunner);
         let slots = if single { 1 } else { settings.slots };
         let cells = MAX_CONTEXT.min(context * u64::from(slots));
         let flash = self.flash(settings.flash);

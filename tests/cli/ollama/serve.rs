@@ -153,6 +153,16 @@ fn slots_multiply_the_context_after_it_is_cut_to_the_trained_length() {
 }
 
 #[test]
+fn a_hybrid_model_gets_one_slot_only_in_releases_that_know_it() {
+    let hybrid = Gguf::dense("nemotron_h", Shape::of([8, 4096, 14336, 32, 8, 128, 32000, 8192]), Q4_K);
+    for (release, slots) in [(OLD, 2), ("0.24.0", 1), (NEW, 1)] {
+        let mut sandbox = machine(&["3090"], release);
+        install(&sandbox, "nemotron:latest", &hybrid);
+        assert_eq!(cache_mib(sandbox.set("OLLAMA_NUM_PARALLEL", "2")), slots * 256, "{release}");
+    }
+}
+
+#[test]
 fn slots_go_only_after_the_context() {
     let mut sandbox = with_8b(&["4060"], OLD, "16384");
     let env = &check(sandbox.set("OLLAMA_NUM_PARALLEL", "8"), "")["env"];
