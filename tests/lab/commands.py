@@ -76,10 +76,12 @@ def draw(rng: random.Random, name: str, gpus: int) -> Command:
 
     if name != NEVER_FLASHES:
         quantised = [f"-fa on -ctk {kind} -ctv {kind}" for kind in ("q8_0", "q4_0")]
+        # The engine crashes on a quantised latent cache without flash attention.
+        keys_only = "-fa off" if model.has("attention.key_length_mla") else "-fa off -ctk q8_0"
         maybe(
             0.6,
             "-fa off",
-            "-fa off -ctk q8_0",
+            keys_only,
             "-fa on",
             *quantised,
             *["-nkvo -fa on"] * (context <= 4096 and not must_stay_on_gpus(name)),

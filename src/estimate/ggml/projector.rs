@@ -19,8 +19,6 @@ pub(super) fn compute(encoder: &Encoder, quirks: Quirks, flash: bool) -> f64 {
     let (embedding, feed_forward) = (encoder.embedding as f64, encoder.feed_forward as f64);
     let activations = 4.0 * positions * (feed_forward + 5.0 * embedding);
     let scores = limit.map_or(0.0, |_| 4.0 * positions * positions * encoder.heads as f64);
-    // Each is multiplied through an f16 copy in the pool.
-    activations
-        + scores
-        + (scores / 2.0 + 2.0 * positions * embedding).max(2.0 * positions * (feed_forward + embedding))
+    // The feed-forward network is multiplied through f16 copies in the pool.
+    activations + scores + 2.0 * positions * (feed_forward + embedding)
 }

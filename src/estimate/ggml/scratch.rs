@@ -1,6 +1,7 @@
 //! The GPU backend's pool of temporary memory. It is in no log, grows as the context fills, and keeps its peak.
 
 use super::graph::{Step, Work};
+use super::widths::Matrices;
 use crate::machine::{Gpu, Vendor};
 use crate::size::MIB;
 
@@ -15,7 +16,8 @@ const MOST_MULTIPROCESSORS: u32 = 188;
 pub(super) fn pool(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     let attention = if work.attention { attention(step, gpu) } else { 0.0 };
     let exchange = if work.shares_rows { step.floats(step.widths.matrices.sides) } else { 0.0 };
-    ALLOCATIONS * GRANULE + (multiplication(step, gpu) + exchange).max(attention)
+    let head = if work.logits { multiplication(step, &step.widths.head, gpu) } else { 0.0 };
+    ALLOCATIONS * GRANULE + (multiplication(step, &step.widths.matrices, gpu) + exchange).max(attention).max(head)
 }
 
 fn multiprocessors(gpu: &Gpu) -> f64 {
@@ -43,8 +45,8 @@ impl Arithmetic {
     }
 }
 
-fn multiplication(step: &Step, gpu: &Gpu) -> f64 {
-    let (matrices, batch) = (&step.widths.matrices, step.caches.batch);
+fn multiplication(step: &Step, matrices: &Matrices, gpu: &Gpu) -> f64 {
+    let batch = step.caches.batch;
     // Inputs become 8-bit blocks of 36 bytes for 32, and each multiprocessor has a tile of partial sums.
     let integer = batch * matrices.quantised_inputs * 36.0 / 32.0 + multiprocessors(gpu) * 128.0 * 128.0 * 4.0;
     integer.max(match Arithmetic::of(gpu) {

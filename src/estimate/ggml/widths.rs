@@ -27,6 +27,8 @@ pub(super) struct Widths {
     /// One block's recurrent state, for each sequence.
     pub state: f64,
     pub matrices: Matrices,
+    /// The output matrix, where a whole batch goes through it. A token or so for each slot takes no scratch.
+    pub head: Matrices,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,9 +71,8 @@ impl Widths {
         }
         let generates = widths.cached || widths.state > 0.0 || !model.is_embedding;
         widths.logits = if model.rules.has_head && generates { model.vocabulary as f64 } else { 0.0 };
-        // Otherwise only a token or so in each slot needs logits, and that takes no scratch.
         if let Some(head) = model.head().filter(|_| load.embeddings && widths.logits > 0.0) {
-            widths.matrices.add(head, experts);
+            widths.head.add(head, experts);
         }
         let starts_full = model.blocks.first().is_some_and(|block| block.attention == Some(Span::Full));
         widths.masks_at_once = starts_full && widths.window.keys == 0.0;

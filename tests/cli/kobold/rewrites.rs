@@ -75,7 +75,7 @@ fn an_old_release_gets_only_flags_that_it_has() {
     1.107: m.gguf --gpulayers 99 --contextsize 16384 --quantkv 1
     1.96: moe.gguf --gpulayers 28
     1.97: moe.gguf --gpulayers 99 --quantkv 1 --flashattention --moecpu 21
-    1.88: m.gguf --gpulayers 22 --mmproj mmproj.gguf --quantkv 1 --flashattention
+    1.88: m.gguf --gpulayers 26 --mmproj mmproj.gguf --quantkv 1 --flashattention
     1.89: m.gguf --gpulayers 99 --mmproj mmproj.gguf --mmprojcpu
     ");
 }
