@@ -1,0 +1,129 @@
+"""Usage: seeds.py HOME CORPUS. Furnishes the fuzzer's scratch home, and writes each parser's first inputs."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import builder
+import models
+
+ROOT = Path(__file__).resolve().parents[2]
+FIXTURES = ROOT / "tests/fixtures"
+CONFIGS = json.loads((FIXTURES / "vllm/configs.json").read_text())
+TENSORS = json.dumps(
+    {
+        f"model.{name}.weight": {"dtype": "BF16", "shape": [4096, 14336], "data_offsets": [at << 27, at + 1 << 27]}
+        for at, name in enumerate(["embed_tokens", "layers.0.mlp.up_proj", "layers.1.mlp.experts.0.down_proj"])
+    }
+)
+SETTINGS = """margin = 1.1
+keep = ["ctx", "kv"]
+[tools.llama-server]
+path = "~/x"
+reserve = "1G"
+[models."mod*"]
+min-ctx = "16k"
+[watch]
+enabled = true
+alert-above = 95
+"""
+Seed = tuple[str | bytes, ...]
+
+
+def header(name: str, blocks: int) -> bytes:
+    """With the tensors of only the first blocks: a short input mutates to more effect."""
+    model = models.MODELS[name]()
+    kept = [t for t in model.tensors if not t[0].startswith("blk.") or int(t[0].split(".")[1]) < blocks]
+    words: dict[str, object] = {"tokenizer.ggml.tokens": ["a", "b"], "tokenizer.ggml.token_type": [1, 1]}
+    return builder.header(model.meta | words, kept[:200])[0]
+
+
+def manifest() -> str:
+    kinds = {"model": "1", "params": "2", "projector": "3"}
+    layers = [
+        {"mediaType": f"application/vnd.ollama.image.{k}", "digest": f"sha256:{d * 64}"} for k, d in kinds.items()
+    ]
+    return json.dumps({"schemaVersion": 2, "layers": layers})
+
+
+def seeds() -> Iterator[tuple[str, Seed]]:
+    for name in models.MODELS:
+        yield "gguf", ("-c 32768 -ngl 99 $VRAMGUARD_VRAM=3G,2G", header(name, 4))
+    yield "gguf", ("-m model.gguf --mmproj fuzzed.gguf", header("mmproj-gemma-3-12b-F16", 1))
+    yield "gguf", ("-m model.gguf -md fuzzed.gguf --lora fuzzed.gguf", header("qwen2.5-0.5b-Q8_0", 1))
+    usage = (FIXTURES / "llama-server/help-9222.txt").read_text()[:3000]
+    for words in (
+        r"-ngl 99 -ts 3,1 -ot blk\.[0-3]\.ffn=CPU,out=CUDA1 -np 4 -ub 2048 $VRAMGUARD_VRAM=3G,4G",
+        "--override-kv qwen3moe.block_count=int:4 -ncmoe 2 -sm row -mg 0 -fa off $LLAMA_ARG_CACHE_TYPE_K=q8_0",
+        "--mmproj mmproj.gguf -md model.gguf -ngld 3 --lora-scaled model.gguf:2 -fitt 9,9 -dev CUDA0 --api-key k",
+        "-hf user/repo:Q4_K_M -mu https://u:p@models.invalid/m.gguf?t",
+    ):
+        yield "llama", (words, "[*]\nparallel = 2 ; slots\n", usage)
+    saved = json.dumps({"model_param": "model.gguf", "contextsize": 65536, "gpulayers": 99, "tensor_split": [1, 2]})
+    yield "kobold", ("--config fuzzed.kcpps $VRAMGUARD_VRAM=3G,4G", saved)
+    yield "kobold", ("model.gguf --context=32768 --usecuda 0 --quantkv 1 --mmproj mmproj.gguf --draftmodel model.gguf",)
+    yield "vllm", ("--config fuzzed.yaml", "model: checkpoint\nmax-model-len: 32k\nhf-overrides: {a: [1]}\n")
+    yield "vllm", ("checkpoint -tp 2 --max_model_len=1.5M --gpu-mem 0.9 -O3 -cc.mode 0 $VRAMGUARD_VRAM=9G,9G",)
+    for config in CONFIGS.values():
+        yield "checkpoint", ("$VRAMGUARD_VRAM=20G,20G -tp 2", json.dumps(config), TENSORS)
+    variables = "$OLLAMA_CONTEXT_LENGTH=131072 $OLLAMA_NUM_PARALLEL=2 $OLLAMA_GPU_OVERHEAD=9 $VRAMGUARD_MODEL=fuzzed"
+    yield "ollama", (variables, manifest(), '{"num_ctx": 65536, "num_gpu": 9, "num_batch": 1024}')
+    fields = [{"key": "llm.load.llama.kCacheQuantizationType", "value": {"checked": True, "value": "q8_0"}}]
+    listing = '[INFO]\n[{"modelKey": "model", "path": "user/model/model.gguf"}]'
+    loaded = "--exact user/model/model.gguf -c 131072 --gpu 0.5"
+    yield (
+        "lms",
+        (loaded, '{"defaultContextLength": {"type": "max"}}', json.dumps({"load": {"fields": fields}}), listing),
+    )
+    yield "config", ("$VRAMGUARD_WAIT=2m $VRAMGUARD_RAM=7.5G $VRAMGUARD_KEEP=kv", SETTINGS)
+    yield (
+        "machine",
+        (
+            "$HIP_VISIBLE_DEVICES=0,1 $ROCR_VISIBLE_DEVICES=GPU-1",
+            "MemTotal: 9000000 kB\nMemAvailable: 800000 kB",
+            "0::/",
+            "4000000000",
+            "file 9\ninactive_file 7",
+            "drm-pdev: 0000:03:00.0\ndrm-client-id: 1\ndrm-memory-vram: 900000 KiB",
+            "chrome",
+            "744C,\tC8,\tAMD Radeon",
+            "DRIVER=amdgpu\nPCI_SLOT_NAME=0000:03:00.0",
+            "8000000000",
+            "1000000000",
+        ),
+    )
+
+
+def furnish(home: Path) -> None:
+    model, projector = header("qwen3-30b-a3b-Q4_K_M", 4), header("mmproj-gemma-3-12b-F16", 1)
+    files = {
+        "model.gguf": model,
+        "mmproj.gguf": projector,
+        ".lmstudio/models/user/model/model.gguf": model,
+        f".ollama/models/blobs/sha256-{'1' * 64}": model,
+        f".ollama/models/blobs/sha256-{'3' * 64}": projector,
+        "checkpoint/config.json": json.dumps(CONFIGS["llama-8b"]).encode(),
+        "checkpoint/model.safetensors": len(TENSORS).to_bytes(8, "little") + TENSORS.encode(),
+        "root/dev/dri/renderD128": b"",
+    }
+    for name, content in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_bytes(content)
+    (home / "root/proc/7/fd").mkdir(parents=True)
+    (home / "root/proc/7/fd/3").symlink_to("/dev/dri/renderD128")
+    # The words that the parsers compare with.
+    source = " ".join(path.read_text() for path in (ROOT / "src").rglob("*.rs"))
+    words = {word for text in re.findall(r'"([-\w. ]+)"', source) for word in text.split() if word.isascii()}
+    (home / "dictionary").write_text("".join(f'"{word[:60]}"\n' for word in sorted(words)))
+
+
+if __name__ == "__main__":
+    furnish(Path(sys.argv[1]))
+    for index, (parser, (command, *contents)) in enumerate(seeds()):
+        parts = [str(command).replace(" ", "\n"), *contents]
+        (folder := Path(sys.argv[2], parser)).mkdir(parents=True, exist_ok=True)
+        (folder / f"seed-{index}").write_bytes(
+            b"\n===\n".join(p if isinstance(p, bytes) else p.encode() for p in parts)
+        )
