@@ -4,10 +4,10 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command};
 
 use super::inherited::Inherited;
-use super::{Failure, find};
+use super::{Failure, find, platform};
 use crate::command::CommandLine;
 
 /// A command, and the file that it runs.
@@ -67,4 +67,16 @@ impl Program {
         };
         Failure { status: Failure::NOT_FOUND, message }
     }
+}
+
+/// Starts a helper in a process group of its own, which can be ended whole. Ctrl-C misses it there, so it ends with us.
+pub fn spawn_apart(command: &mut Command) -> io::Result<Child> {
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            platform::terminate_with_parent();
+            Ok(())
+        })
+    };
+    command.process_group(0).spawn()
 }

@@ -18,7 +18,7 @@ mod sweep;
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use exec::Program;
+pub use exec::{Program, spawn_apart};
 pub use supervisor::{Ending, Remote, Status, Stop, Supervisor};
 
 use crate::report::terminal;

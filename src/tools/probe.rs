@@ -3,7 +3,6 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -16,8 +15,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::env::Env;
-use crate::files;
 use crate::size::MIB;
+use crate::{files, launch};
 
 const OUTPUT_LIMIT: u64 = 4 * MIB;
 
@@ -68,7 +67,7 @@ pub fn output(command: &mut Command, deadline: Duration) -> Result<String> {
     let (reader, writer) = std::io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     // The tool may be a script that leads to one of our shims.
-    let spawned = command.env("VRAMGUARD", "off").process_group(0).spawn();
+    let spawned = launch::spawn_apart(command.env("VRAMGUARD", "off"));
     // The pipe ends only once our own copies of it are closed.
     command.stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = spawned.with_context(|| format!("cannot run `{shown}`"))?;
@@ -78,8 +77,9 @@ pub fn output(command: &mut Command, deadline: Duration) -> Result<String> {
         sender.send(reader.take(OUTPUT_LIMIT).read_to_end(&mut bytes).map(|_| bytes))
     });
     let outcome = receiver.recv_timeout(deadline);
-    // Neither fails unless the tool is gone already.
-    let _ = (killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL), child.wait());
+    // None of these fails unless the tool is gone already. One that answered keeps any daemon that it woke.
+    let _ = outcome.is_err().then(|| killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL));
+    let _ = (child.kill(), child.wait());
     reading?;
     let bytes = outcome.ok().with_context(|| format!("`{shown}` did not finish within {} s", deadline.as_secs()))?;
     Ok(files::decode(&bytes?))

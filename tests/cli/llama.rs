@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use insta::assert_snapshot;
 
 use crate::support::Sandbox;
-use crate::support::fake_tool::FakeTool;
+use crate::support::fake_tool::{FakeTool, wait_until};
 use crate::support::gguf::{F16, Gguf};
 
 /// With the 8B model as `m.gguf`, and a stand-in for one build.
@@ -210,7 +210,7 @@ fn without_a_gpu_the_plan_is_made_against_ram() {
     vramguard:   KV cache  f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
     vramguard:   context   131072 → 44032    -c 44032
     vramguard: now needs 8.0 GiB of RAM, no GPU in use
-    vramguard: warning: prompt caches may grow to 8.0 GiB, but RAM has room for 31 MiB; llama.cpp's `--cache-ram` and `--ctx-checkpoints` limit them
+    vramguard: warning: prompt caches may grow to 8.0 GiB, but RAM has room for 31 MiB; `--cache-ram` and `--ctx-checkpoints` limit them in llama-server
     --- stdout
     llama-server -m m.gguf -c 44032 -dev none --no-mmap -ctk q8_0 -ctv q8_0 -fa on
     ");
@@ -264,7 +264,7 @@ fn what_cannot_be_judged_runs_as_typed_after_one_line() {
     vramguard: running llama-server as typed, unchecked: `-ctk Q8_0` is not a cache type
     vramguard: running llama-server as typed, unchecked: `-fa -c` is not on, off or auto
     vramguard: running llama-server as typed, unchecked: `-dev CUDA7` names CUDA7, which is not among the 1 GPUs found
-    vramguard: running llama-server as typed, unchecked: the pattern in `-ot blk.(1=CPU` cannot be read: found open group without closing ')'
+    vramguard: running llama-server as typed, unchecked: the pattern `blk.(1` of `-ot` cannot be read: found open group without closing ')'
     vramguard: running llama-server as typed, unchecked: `--gpt-oss-20b-default` brings in a model or devices that cannot be seen from here
     ");
     assert_eq!(tool.runs(), cases.map(|flags| flags.replace('\'', "")));
@@ -294,6 +294,18 @@ fn a_tool_whose_help_hangs_still_launches() {
     --- stdout
     launched -m m.gguf
     ");
+}
+
+#[test]
+fn a_help_that_hangs_ends_with_the_guard() {
+    let sandbox = Sandbox::new();
+    sandbox.script("bin/llama-server", "echo $$ > pid.new; mv pid.new pid; exec sleep 120");
+    let mut guard = sandbox.guard().args(["llama-server", "-m", "m.gguf"]).spawn().unwrap();
+    wait_until("the tool to be asked", || sandbox.path("pid").exists());
+    guard.kill().unwrap();
+    guard.wait().unwrap();
+    let pid = std::fs::read_to_string(sandbox.path("pid")).unwrap();
+    wait_until("it to end", || std::fs::read_link(format!("/proc/{}/exe", pid.trim())).is_err());
 }
 
 #[test]
