@@ -39,7 +39,7 @@ fn ram_warnings(judged: &Judged) -> Option<Note> {
         ),
         Some(left) if usage.ram.prompt_cache > left => {
             format!(
-                "prompt caches may grow to {}, but RAM has room for {}; llama.cpp's `--cache-ram` and `--ctx-checkpoints` limit them",
+                "prompt caches may grow to {}, but RAM has room for {}; `--cache-ram` and `--ctx-checkpoints` limit them in llama-server",
                 Size(usage.ram.prompt_cache),
                 Size(left)
             )
@@ -107,7 +107,7 @@ fn gain(judged: &Judged, budget: &Budget) -> Option<String> {
     let better = better.ok()?;
     let Ok(now) = judged.planner().own_plan(None) else { return Some("it can be made to fit".into()) };
     // Only the dearest change counts: cheaper ones may trade against it.
-    let knob = *now.changes.iter().rfind(|knob| **knob != Knob::Split)?;
+    let knob = *now.changes.iter().rfind(|knob| !matches!(knob, Knob::Split | Knob::Share))?;
     let (was, then) = (changes::describe(knob, request, &now), changes::describe(knob, request, &better));
     match better.changes.contains(&knob) {
         false => Some(format!("{} would stay {}", was.label, was.from)),

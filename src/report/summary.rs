@@ -131,6 +131,9 @@ fn problem(judged: &Judged) -> Vec<String> {
         (Ok(plan), _) if plan.changes == [Knob::Pin] || plan.changes == [Knob::Fitter] => {
             format!("needs {need}, which fits, but the tool's own auto-fit wants more room and would cut it")
         }
+        (Ok(plan), _) if plan.changes.contains(&Knob::Headroom) => {
+            format!("needs {need}, which fits, but the tool itself would leave too little free")
+        }
         (_, Some(percent)) => {
             let fullest = request.gpus.iter().min_by_key(|gpu| gpu.free);
             let card = fullest

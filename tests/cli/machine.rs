@@ -17,7 +17,7 @@ const GIB: u64 = 1 << 30;
 pub fn with_tree(mut sandbox: Sandbox) -> Sandbox {
     sandbox.write("root/proc/meminfo", "MemTotal:       33554432 kB\nMemFree: 1 kB\nMemAvailable:   25165824 kB\n");
     let root = sandbox.path("root");
-    sandbox.set("VRAMGUARD_SYSTEM_ROOT", root);
+    sandbox.set("VRAMGUARD_SYSTEM_ROOT", root).unset("VRAMGUARD_RAM");
     sandbox
 }
 

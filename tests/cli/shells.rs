@@ -181,7 +181,7 @@ fn colour_follows_the_terminal_and_no_color() {
 #[test]
 fn a_command_that_loads_no_model_is_silent_and_loads_no_driver() {
     let mut sandbox = crate::machine::quirky(&["4060"], "traced");
-    let commands = ["llama-server --version", "ollama list", "koboldcpp --version", "vllm chat"];
+    let commands = ["llama-server --version", "ollama list", "koboldcpp --version", "lms ls", "vllm chat"];
     let tools = commands.map(|line| FakeTool::install(&mut sandbox, line.split(' ').next().unwrap()));
     sandbox.run("shims install --dir links");
     for line in commands {

@@ -58,7 +58,7 @@ fn secrets_go_to_a_file_of_their_own() {
 fn ollama_gets_a_drop_in() {
     let mut sandbox = Sandbox::with_cards(&["4060"]);
     let _ollama = add_ollama(&mut sandbox);
-    sandbox.set("OLLAMA_CONTEXT_LENGTH", "32768");
+    sandbox.set("OLLAMA_CONTEXT_LENGTH", "32768").unset("VRAMGUARD_RAM");
     assert!(sandbox.run("systemd ollama serve").stdout.contains("ollama.service.d/vramguard.conf"));
     insta::assert_snapshot!(service(&sandbox, "systemd ollama serve"), @"
     ExecStart=

@@ -75,7 +75,7 @@ fn a_second_model_may_not_eat_the_reserve() {
     assert_snapshot!(sandbox.set("VRAMGUARD_RESERVE", "6G").run("--dry-run ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 11.2 GiB
+    vramguard: needs 11.2 GiB, which fits, but the tool itself would leave too little free
     vramguard:   headroom  tool's own → wider    OLLAMA_GPU_OVERHEAD=6442450944
     vramguard: now needs 11.2 GiB, all 33 layers on the GPU
     vramguard: note: planned for 2 models; llama3.1:8b sets the limit

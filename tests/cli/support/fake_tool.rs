@@ -51,12 +51,6 @@ impl FakeTool {
         self
     }
 
-    pub fn help(&self, text: &str) -> &Self {
-        let _ = fs::remove_file(self.folder.join("help"));
-        fs::write(self.folder.join("help"), text).unwrap();
-        self
-    }
-
     /// Steps end in `;`. A `|` starts those of the next run, and the last ones serve every later run.
     pub fn steps(&self, script: &str) -> &Self {
         fs::write(self.folder.join("steps"), script).unwrap();

@@ -1,5 +1,3 @@
-#![allow(dead_code)]
-
 pub mod fake_tool;
 pub mod gguf;
 pub mod process;

@@ -38,7 +38,7 @@ impl Sandbox {
         sandbox
     }
 
-    /// With simulated cards behind the real NVML code.
+    /// With simulated cards behind the real NVML code, and ample RAM whatever the host has.
     pub fn with_cards(names: &[&str]) -> Self {
         let mut sandbox = Self::new();
         let line = |name: &&str| format!("{}\n", CARDS.iter().find(|card| card.0 == *name).unwrap().1);
@@ -46,7 +46,7 @@ impl Sandbox {
         let library = compile_c("tests/lab/simgpu.c", &["-shared", "-fPIC", "-pthread"]);
         let folder = sandbox.path("sim");
         symlink(library, folder.join("libnvidia-ml.so.1")).unwrap();
-        sandbox.set("SIMGPU_DIR", &folder).set("LD_LIBRARY_PATH", &folder);
+        sandbox.set("SIMGPU_DIR", &folder).set("LD_LIBRARY_PATH", &folder).set("VRAMGUARD_RAM", "64G");
         sandbox
     }
 

@@ -68,7 +68,6 @@ fn the_share_is_raised_to_what_is_needed() {
     vramguard: needs 18.6 GiB and would take 50% of RTX 4090, which has 23.6 GiB free of 24.0 GiB
     vramguard:   share of VRAM  50% → 78%    --gpu-memory-utilization 0.78
     vramguard: now needs 18.6 GiB, all 33 layers on the GPU
-    vramguard: hint: with `--margin exact` share of VRAM would be 77%, not 78%
     --- stdout
     vllm serve llama-8b --max-model-len 8192 --gpu-memory-utilization 0.78
     ");
