@@ -53,9 +53,10 @@ class Bench:
 
     def mb(self, command: Command, env: dict[str, str] | None = None) -> float:
         """Peak resident memory. A guard that gave up would be fast for the wrong reason, so that is an error."""
-        done = subprocess.run(
-            ["time", "-f", "%M", *command], env=self.env | (env or {}), capture_output=True, text=True, check=False
-        )
+        # The first run asks the tool about itself, and the figure would be the tool's.
+        for _ in range(2):
+            timed = ["time", "-f", "%M", *command]
+            done = subprocess.run(timed, env=self.env | (env or {}), capture_output=True, text=True, check=False)
         if done.returncode or "unchecked" in done.stderr:
             raise SystemExit(f"{shlex.join(command)}:\n{done.stderr}")
         return int(done.stderr.split()[-1]) * 1024 / 1e6

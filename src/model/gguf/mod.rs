@@ -36,6 +36,8 @@ pub fn read(source: &Source, replacements: &[(String, Replacement)]) -> Result<M
     for name in other_shards(&source.file_name(), &metadata).with_context(|| source.to_string())? {
         contents.add_file(&source.sibling(&name))?;
     }
+    // An Ollama store keeps hundreds of these lists at once.
+    contents.tensors.shrink_to_fit();
     for (key, replacement) in replacements {
         metadata.replace(key, replacement);
     }
