@@ -1,14 +1,35 @@
-//! Values that llama.cpp and the tools built on it spell alike.
+//! What llama.cpp and the tools built on it have in common.
 
 use anyhow::{Context, Result, ensure};
 use regex_lite::RegexBuilder;
 
-use crate::estimate::ggml::Tensors;
-use crate::model::gguf::Replacement;
+use crate::estimate::ggml::{Load, Tensors};
+use crate::model::Model;
+use crate::model::gguf::{self, Replacement};
+use crate::model::source::Source;
+use crate::note::Note;
+use crate::request::BatchLever;
+
+pub const CONTEXT_STEP: u64 = 1024;
+pub const DEFAULT_BATCH: u32 = 512;
+/// Below this, prompts slow down sharply for little memory.
+const LEAST_BATCH: u32 = 128;
 
 /// Tensor overrides in one command, and bytes in one's pattern.
 pub const OVERRIDE_LIMIT: usize = 1024;
 const PATTERN_LIMIT: usize = 16 << 10;
+
+/// Reads a GGUF, with a note if it is incomplete.
+pub fn read_model(source: &Source, replacements: &[(String, Replacement)], notes: &mut Vec<Note>) -> Result<Model> {
+    let model = gguf::read(source, replacements)?;
+    notes.extend(model.incomplete.then(|| Note::Incomplete(source.to_string())));
+    Ok(model)
+}
+
+/// An image must fit one batch.
+pub fn batch_lever(load: &Load) -> BatchLever {
+    BatchLever { default: DEFAULT_BATCH, least: if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH } }
+}
 
 /// A device's name is a backend and a number, as in `CUDA1` or `Vulkan0`.
 pub fn device_index(name: &str) -> Option<usize> {

@@ -9,16 +9,14 @@ use super::release::Release;
 use crate::estimate::ggml::{Draft, Load, Prepared, Spread};
 use crate::estimate::{Usage, Workload};
 use crate::request::{
-    BatchLever, CacheType, CacheTypes, ContextLever, Flash, Levers, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings,
+    CacheType, CacheTypes, ContextLever, Flash, Levers, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings,
 };
 use crate::size::MIB;
+use crate::tools::ggml::{self, CONTEXT_STEP, DEFAULT_BATCH};
 
 /// Cells that it adds to the context, and to a window, against fragmentation. Each is then rounded up.
 const SPARE_CELLS: u64 = 128;
 const CELL_STEP: u64 = 256;
-const CONTEXT_STEP: u64 = 1024;
-const DEFAULT_BATCH: u32 = 512;
-const LEAST_BATCH: u32 = 128;
 const DEFAULT_DRAFT_TOKENS: u32 = 8;
 
 /// The least that its parser takes; and the least that `--agent` leaves, whatever is asked.
@@ -136,8 +134,6 @@ pub fn load(options: &Options, models: &Models, devices: &Devices) -> Result<Loa
 pub fn levers(options: &Options, load: &Load, asked: &Settings) -> Levers {
     let on_gpu = !load.gpus.is_empty();
     let origin = if options.is_on("contextsize") { Origin::Typed } else { Origin::Default };
-    // An image must fit one batch.
-    let least_batch = if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH };
     Levers {
         split: load.spread == Spread::Layers,
         // Once it is on by default, it is off only by choice, and no flag undoes that.
@@ -150,7 +146,7 @@ pub fn levers(options: &Options, load: &Load, asked: &Settings) -> Levers {
         caches: load.smaller_caches(),
         caches_need_flash: true,
         experts: if on_gpu && options.offers("moecpu") { load.model.expert_blocks.min(MOST_MOVED_BLOCKS) } else { 0 },
-        batch: Some(BatchLever { default: DEFAULT_BATCH, least: least_batch }),
+        batch: Some(ggml::batch_lever(load)),
         projector: on_gpu && load.projector.is_some() && options.offers("mmprojcpu"),
         layers: on_gpu,
         cache_to_ram: on_gpu && options.offers("lowvram"),

@@ -10,7 +10,7 @@ use super::config_file;
 use super::options::Options;
 use super::release::Release;
 use crate::model::Model;
-use crate::model::gguf::{self, Replacement};
+use crate::model::gguf::Replacement;
 use crate::model::hub::Hub;
 use crate::model::source::Source;
 use crate::note::Note;
@@ -39,18 +39,14 @@ impl Models {
             name.display()
         );
         let mut notes = Vec::new();
-        let mut read = |source: &Source, replacements: &[(String, Replacement)]| {
-            let model = gguf::read(source, replacements)?;
-            notes.extend(model.incomplete.then(|| Note::Incomplete(source.to_string())));
-            anyhow::Ok(model)
-        };
         let source = locate(options, name, hub)?;
-        let mut main = read(&source, &replacements(options)?)?;
+        let mut main = ggml::read_model(&source, &replacements(options)?, &mut notes)?;
         if let (1.., used @ 1..) = (main.experts_used, options.count("moeexperts", u16::MAX.into())?) {
             main.experts_used = used.into();
         }
 
-        let mut optional = |key| named(options, key, hub)?.map(|source| read(&source, &[])).transpose();
+        let mut optional =
+            |key| named(options, key, hub)?.map(|source| ggml::read_model(&source, &[], &mut notes)).transpose();
         let mut projector = optional("mmproj")?;
         if let Some(encoder) = projector.as_mut().and_then(|model| model.encoder.as_mut()) {
             let side = options.count("visionmaxres", u32::MAX)?.clamp(IMAGE_SIDE, 2 * IMAGE_SIDE);

@@ -5,14 +5,12 @@ use anyhow::{Context, Result};
 use super::args::Args;
 use super::build::Build;
 use super::flags::Role;
-use super::settings::{self, DEFAULT_BATCH, Slots};
+use super::settings::{self, Slots};
 use crate::estimate::ggml::{Load, Spread};
-use crate::request::{BatchLever, ContextLever, Fitter, Levers, Origin, Settings};
+use crate::request::{ContextLever, Fitter, Levers, Origin, Settings};
 use crate::size::MIB;
+use crate::tools::ggml::{self, CONTEXT_STEP};
 
-const CONTEXT_STEP: u64 = 1024;
-/// Below this, prompts slow down sharply for little memory.
-const LEAST_BATCH: u32 = 128;
 const DEFAULT_FIT_TARGET_MIB: u32 = 1024;
 
 pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots: Slots) -> Result<Levers> {
@@ -20,8 +18,6 @@ pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
     let on_gpu = !load.gpus.is_empty();
     let context_typed = args.last(Role::Context).or(args.last(Role::ContextPerSlot)).is_some();
     let context_origin = if context_typed { Origin::Typed } else { Origin::Default };
-    // An input to embed, or an image, must fit one batch.
-    let least_batch = if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH };
     let moves_experts = on_gpu && (has(Role::Experts) || has(Role::Override));
     Ok(Levers {
         split: has(Role::Split) && load.spread == Spread::Layers,
@@ -31,8 +27,8 @@ pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
         caches: if has(Role::CacheKey) && has(Role::CacheValue) { load.smaller_caches() } else { Vec::new() },
         caches_need_flash: true,
         experts: if moves_experts { load.model.expert_blocks } else { 0 },
-        batch: (has(Role::MicroBatch) && !load.embeddings)
-            .then_some(BatchLever { default: DEFAULT_BATCH, least: least_batch }),
+        // An input to embed must fit one batch.
+        batch: (has(Role::MicroBatch) && !load.embeddings).then_some(ggml::batch_lever(load)),
         projector: on_gpu && load.projector.is_some() && has(Role::ProjectorOnGpu),
         layers: on_gpu && has(Role::Layers),
         cache_to_ram: on_gpu && has(Role::CacheOnGpu),

@@ -10,7 +10,7 @@ use super::args::Args;
 use super::build::Build;
 use super::flags::Role;
 use crate::model::Model;
-use crate::model::gguf::{self, Replacement};
+use crate::model::gguf::Replacement;
 use crate::model::hub::{CacheLayout, Hub};
 use crate::model::source::Source;
 use crate::note::Note;
@@ -56,16 +56,13 @@ impl Models {
         };
 
         let mut notes = Vec::new();
-        let mut read = |source: &Source, replacements: &[(String, Replacement)]| {
-            let model = gguf::read(source, replacements)?;
-            notes.extend(model.incomplete.then(|| Note::Incomplete(source.to_string())));
-            anyhow::Ok(Rc::new(model))
-        };
+        let main = Rc::new(ggml::read_model(&source, &replacements(args)?, &mut notes)?);
+        let mut read = |source: &Source| ggml::read_model(source, &[], &mut notes).map(Rc::new);
         Ok(Self {
-            main: read(&source, &replacements(args)?)?,
-            projector: projector.map(|source| read(&source, &[])).transpose()?,
-            draft: draft.map(|source| read(&source, &[])).transpose()?,
-            adapters: adapters(args, build).iter().map(|source| read(source, &[])).collect::<Result<_>>()?,
+            main,
+            projector: projector.as_ref().map(&mut read).transpose()?,
+            draft: draft.as_ref().map(&mut read).transpose()?,
+            adapters: adapters(args, build).iter().map(read).collect::<Result<_>>()?,
             name: args.text(Role::Repo).map_or_else(|| source.to_string(), String::from),
             source,
             notes,

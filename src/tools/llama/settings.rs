@@ -7,8 +7,8 @@ use super::build::Build;
 use super::flags::Role;
 use crate::model::Model;
 use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
+use crate::tools::ggml::DEFAULT_BATCH;
 
-pub const DEFAULT_BATCH: u32 = 512;
 const DEFAULT_LOGICAL_BATCH: i64 = 2048;
 /// What an automatic slot count comes to.
 const AUTOMATIC_SLOTS: u32 = 4;

@@ -12,13 +12,14 @@ use anyhow::{Context, Result, bail, ensure};
 use self::home::Home;
 use self::library::{Library, Matching};
 use super::argparse::{Arity, Grammar, Parsed, Table};
+use super::ggml::{self, CONTEXT_STEP};
 use super::{Habits, Host, Job, Rewrite, Tool, Writer};
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::estimate::ggml::{Draft, Load, NEWEST_KNOWN_BUILD};
 use crate::machine::Order;
+use crate::model::Model;
 use crate::model::source::Source;
-use crate::model::{Model, gguf};
 use crate::note::Note;
 use crate::plan::{Knob, Plan};
 use crate::request::{CacheType, ContextLever, Levers, Request};
@@ -44,7 +45,6 @@ const FLAGS: Table = &[
          --speculative-draft-max-tokens --speculative-draft-min-tokens --speculative-draft-min-continue-probability",
     ),
 ];
-const CONTEXT_STEP: u64 = 1024;
 const DEFAULT_DRAFT_TOKENS: u32 = 3;
 
 fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
@@ -76,11 +76,7 @@ fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
     let saved = home.saved(&entry.path)?;
 
     let mut notes = Vec::new();
-    let mut read = |path: &Path| {
-        let model = gguf::read(&Source::File(path.into()), &[])?;
-        notes.extend(model.incomplete.then(|| Note::Incomplete(path.display().to_string())));
-        anyhow::Ok(Rc::new(model))
-    };
+    let mut read = |path: &Path| ggml::read_model(&Source::File(path.into()), &[], &mut notes).map(Rc::new);
     let model = read(&file)?;
     let projector = home::projector_beside(&file).map(|path| read(&path)).transpose()?;
     let draft = match parsed.last("--speculative-draft-model").and_then(|given| given.text()) {

@@ -6,11 +6,11 @@ use super::home::{Home, Saved};
 use crate::model::Model;
 use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
 use crate::tools::argparse::{self, Parsed};
+use crate::tools::ggml::DEFAULT_BATCH;
 
 /// What the app uses where nothing is saved.
 const DEFAULT_CONTEXT: u64 = 4096;
 const DEFAULT_SLOTS: u64 = 4;
-const DEFAULT_BATCH: u64 = 512;
 
 /// With where the context comes from.
 pub fn asked(parsed: &Parsed, saved: &Saved, home: &Home, model: &Model) -> Result<(Settings, Origin)> {
@@ -18,7 +18,8 @@ pub fn asked(parsed: &Parsed, saved: &Saved, home: &Home, model: &Model) -> Resu
     let chosen_context = typed(parsed, "--context-length", MAX_CONTEXT)?.or(number("contextLength"));
     let default_context = home.default_context.unwrap_or(DEFAULT_CONTEXT).min(model.trained_context);
     let slots = typed(parsed, "--parallel", MAX_SLOTS.into())?.or(number("numParallelSessions"));
-    let batch = number("llama.physicalBatchSize").or(number("llama.evalBatchSize").map(|size| size.min(DEFAULT_BATCH)));
+    let batch =
+        number("llama.physicalBatchSize").or(number("llama.evalBatchSize").map(|size| size.min(DEFAULT_BATCH.into())));
     let cache = |key| saved.get(key).as_str().and_then(CacheType::named).unwrap_or(CacheType::F16);
     let saved_ratio = saved.get("llama.acceleration.offloadRatio");
     let ratio = match parsed.last("--gpu").map(|given| given.values[0].to_string_lossy()) {
@@ -31,7 +32,7 @@ pub fn asked(parsed: &Parsed, saved: &Saved, home: &Home, model: &Model) -> Resu
         slots: slots.unwrap_or(DEFAULT_SLOTS).clamp(1, MAX_SLOTS.into()) as u32,
         cache: CacheTypes { key: cache("llama.kCacheQuantizationType"), value: cache("llama.vCacheQuantizationType") },
         flash: if saved.get("llama.flashAttention") == false { Flash::Off } else { Flash::Auto },
-        batch: batch.unwrap_or(DEFAULT_BATCH).clamp(1, MAX_BATCH.into()) as u32,
+        batch: batch.unwrap_or(DEFAULT_BATCH.into()).clamp(1, MAX_BATCH.into()) as u32,
         // How the app rounds is not known, so each share is rounded towards more on the GPU.
         gpu_layers: ((ratio.unwrap_or(1.0) * f64::from(model.layers) - 1e-9).ceil() as u32).min(model.layers),
         cpu_experts: (experts * f64::from(model.expert_blocks)) as u32,

@@ -8,8 +8,7 @@ use super::server::Server;
 use crate::estimate::{GpuUse, RamUse, Usage, Workload};
 use crate::plan::Margin;
 use crate::request::{CacheType, ContextLever, Flash, Levers, Origin, Request, Settings};
-
-pub const CONTEXT_STEP: u64 = 1024;
+use crate::tools::ggml::CONTEXT_STEP;
 
 /// Its usage is that of the neediest model on each device, so settings that fit it fit every model.
 struct Fleet {

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 use std::{mem, slice};
 
-use super::fleet::{self, CONTEXT_STEP};
+use super::fleet;
 use super::runner::Runner;
 use super::server::Server;
 use crate::plan::{self, Budget, Knob, Margin, Plan, Policy};
 use crate::request::{CacheType, Request, Settings};
+use crate::tools::ggml::CONTEXT_STEP;
 
 pub struct Selection {
     pub server: Rc<Server>,
