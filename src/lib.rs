@@ -2,6 +2,7 @@
 //!
 //! Data flows one way: command line → [`request`] → [`estimate`] → [`plan`] → command line → [`launch`].
 
+pub mod cache;
 pub mod cli;
 pub mod command;
 pub mod commands;

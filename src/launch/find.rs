@@ -70,7 +70,7 @@ fn is_own_binary(path: &Path) -> bool {
 }
 
 /// The start of a script, after its `#!`.
-pub(super) fn script_head(path: &Path) -> Option<String> {
+pub fn script_head(path: &Path) -> Option<String> {
     let mut head = Vec::new();
     files::open(path).ok()?.take(SCRIPT_HEAD).read_to_end(&mut head).ok()?;
     Some(files::decode(head.strip_prefix(b"#!")?))

@@ -1,12 +1,10 @@
 //! Asks a tool about itself, once for each binary.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, killpg};
@@ -15,49 +13,34 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::env::Env;
+use crate::launch::{self, find};
 use crate::size::MIB;
-use crate::{files, launch};
+use crate::{cache, files};
 
 const OUTPUT_LIMIT: u64 = 4 * MIB;
 
-/// What `learn` found out about this binary. It runs again when the file, the topic or vramguard's version changes.
+/// What `learn` found out about this tool. It runs again when the tool changes.
 pub fn cached<T: Serialize + DeserializeOwned>(
     env: &Env,
     executable: &Path,
     topic: &str,
     learn: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    cached_while(env, executable, topic, 0, learn)
+    cache::remember(env, topic, executable, behind_script(executable, env).unwrap_or(0), learn)
 }
 
-/// The same for what depends on more than the binary: it also runs again when `stamp` changes.
-pub fn cached_while<T: Serialize + DeserializeOwned>(
-    env: &Env,
-    executable: &Path,
-    topic: &str,
-    stamp: u64,
-    learn: impl FnOnce() -> Result<T>,
-) -> Result<T> {
-    let entry = cache_entry(env, executable, topic);
-    let stored = |path| serde_json::from_str::<(u64, T)>(&files::read_text(path, OUTPUT_LIMIT).ok()?).ok();
-    if let Some((_, known)) = entry.as_deref().and_then(stored).filter(|(then, _)| *then == stamp) {
-        return Ok(known);
-    }
-    let learned = learn()?;
-    if let Some(path) = entry {
-        // A read-only or full cache costs only time.
-        let _ = files::replace(&path, &serde_json::to_vec(&(stamp, &learned))?);
-    }
-    Ok(learned)
-}
-
-fn cache_entry(env: &Env, executable: &Path, topic: &str) -> Option<PathBuf> {
-    let file = executable.metadata().ok()?;
-    let mut key = DefaultHasher::new();
-    // Package managers and Nix keep a file's mtime across upgrades; they cannot keep its ctime.
-    (executable, file.ino(), file.len(), file.mtime(), file.ctime(), file.ctime_nsec()).hash(&mut key);
-    env!("CARGO_PKG_VERSION").hash(&mut key);
-    Some(env.cache_home()?.join(format!("vramguard/{topic}-{:016x}.json", key.finish())))
+/// A wrapper stays the same while the tool behind it is upgraded. So its stamp is that of the programs that it names
+/// by path or, if it names none, today's date.
+fn behind_script(executable: &Path, env: &Env) -> Option<u64> {
+    let script = find::script_head(executable)?;
+    let path = |word: &str| match ["~/", "$HOME/"].iter().find_map(|home| word.strip_prefix(home)) {
+        Some(under_home) => Some(env.home()?.join(under_home)),
+        None => word.starts_with('/').then(|| word.into()),
+    };
+    let words = script.lines().skip(1).flat_map(|line| line.split([' ', '\t', '"', '\'', '=']));
+    let programs: Vec<_> = words.filter_map(path).filter(|path| which::which(path).is_ok()).collect();
+    let today = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / (24 * 3600);
+    Some(if programs.is_empty() { today } else { cache::stamp(programs) })
 }
 
 /// Runs `command` without stdin, and returns its stdout and stderr together, whatever its exit status.

@@ -297,6 +297,17 @@ fn a_tool_whose_help_hangs_still_launches() {
 }
 
 #[test]
+fn a_wrapper_is_asked_again_when_the_tool_behind_it_changes() {
+    let (sandbox, _) = machine(&["4060"], 7880);
+    sandbox.script("wrapper/llama-server", r#"exec "$HOME/real/server" "$@""#);
+    for (build, ending) in [(5649, "-fa"), (7880, "-fa on")] {
+        let help = format!("{}/tests/fixtures/llama-server/help-{build}.txt", env!("CARGO_MANIFEST_DIR"));
+        sandbox.script("real/server", &format!("cat '{help}'"));
+        assert!(rewritten(&sandbox, "wrapper/llama-server -m m.gguf -c 32768 -ngl 99").ends_with(ending));
+    }
+}
+
+#[test]
 fn a_help_that_hangs_ends_with_the_guard() {
     let sandbox = Sandbox::new();
     sandbox.script("bin/llama-server", "echo $$ > pid.new; mv pid.new pid; exec sleep 120");

@@ -1,8 +1,6 @@
 //! LM Studio's folders, and the load settings that the app has saved there.
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::env::Env;
-use crate::files;
 use crate::size::KIB;
+use crate::{cache, files};
 
 const FILE_LIMIT: u64 = 512 * KIB;
 
@@ -86,11 +84,7 @@ impl Home {
         let publishers =
             [self.models.clone(), self.root.join("hub/models")].map(|top| children(&top).collect::<Vec<_>>());
         let repositories = publishers.iter().flatten().flat_map(|publisher| children(publisher));
-        let mut stamp = DefaultHasher::new();
-        for path in repositories.chain([self.root.join(".internal/model-index-cache.json")]) {
-            (path.metadata().map(|file| (file.ctime(), file.ctime_nsec())).ok(), path).hash(&mut stamp);
-        }
-        stamp.finish()
+        cache::stamp(repositories.chain([self.root.join(".internal/model-index-cache.json")]))
     }
 }
 

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::home::Home;
+use crate::cache;
 use crate::env::Env;
 use crate::tools::probe;
 
@@ -98,7 +99,7 @@ impl Library<'_> {
     /// Each answer is kept for as long as the models stay as they are.
     fn ask<T: Serialize + DeserializeOwned>(&self, topic: &str, args: &[&str]) -> Result<Vec<T>> {
         let executable = self.executable.context("it is not installed, and only it knows its models' keys")?;
-        probe::cached_while(self.env, executable, topic, self.home.stamp(), || {
+        cache::remember(self.env, topic, executable, self.home.stamp(), || {
             let answer = probe::output(Command::new(executable).args(args), PATIENCE)?;
             listed(&answer).with_context(|| format!("`lms {}` listed no models", args.join(" ")))
         })

@@ -1,19 +1,17 @@
 //! Finds the checkpoints that a command names: a folder, or else a repository.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::Flags;
+use crate::cache;
 use crate::env::Env;
 use crate::model::checkpoint::{Architecture, Config, INDEX, ONLY_SHARD, Weights};
 use crate::model::hub::{Hub, Repo};
 use crate::model::source::Source;
-use crate::tools::{Host, probe};
+use crate::tools::Host;
 
 pub struct Model {
     pub architecture: Architecture,
@@ -101,19 +99,13 @@ impl<'a> Folder<'a> {
         let read = || Weights::read(config, || self.names());
         let usual = [INDEX, ONLY_SHARD].map(|name| config.sibling(name));
         match usual.iter().filter_map(Source::path).find(|path| path.exists()) {
-            Some(path) => probe::cached(env, path, &format!("weights-{:016x}", fingerprint(path)), read),
+            Some(path) => cache::remember(env, "weights", path, cache::stamp(shards_beside(path)), read),
             None => read(),
         }
     }
 }
 
-/// Changes when a shard beside this file comes, goes or is written to.
-fn fingerprint(file: &Path) -> u64 {
+fn shards_beside(file: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = file.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-    let shards =
-        entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "safetensors"));
-    let state = |path: PathBuf| path.metadata().ok().map(|file| (path, file.len(), file.ctime(), file.ctime_nsec()));
-    let mut hasher = DefaultHasher::new();
-    shards.filter_map(state).collect::<BTreeSet<_>>().hash(&mut hasher);
-    hasher.finish()
+    entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|end| end == "safetensors"))
 }

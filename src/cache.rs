@@ -1,0 +1,52 @@
+//! Answers that are slow to get, kept on disk. Deleting the folder costs only time.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::env::Env;
+use crate::files;
+use crate::size::MIB;
+
+const ENTRY_LIMIT: u64 = 4 * MIB;
+
+/// What `learn` found out about `subject`. It runs again when that file, `stamp` or vramguard's version changes.
+pub fn remember<T: Serialize + DeserializeOwned>(
+    env: &Env,
+    topic: &str,
+    subject: &Path,
+    stamp: u64,
+    learn: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let name = format!("vramguard/{topic}-{:016x}.json", hash(std::path::absolute(subject).ok()));
+    let entry = env.cache_home().map(|home| home.join(name));
+    let stamp = hash((stamp, self::stamp([subject.to_owned()]), env!("CARGO_PKG_VERSION")));
+    let stored = |path| serde_json::from_str::<(u64, T)>(&files::read_text(path, ENTRY_LIMIT).ok()?).ok();
+    if let Some((_, known)) = entry.as_deref().and_then(stored).filter(|(then, _)| *then == stamp) {
+        return Ok(known);
+    }
+    let learned = learn()?;
+    if let Some(path) = entry {
+        // A read-only or full cache must not fail a launch.
+        let _ = files::replace(&path, &serde_json::to_vec(&(stamp, &learned))?);
+    }
+    Ok(learned)
+}
+
+/// Changes when one of these files or folders comes, goes or is written to. Their order does not count.
+pub fn stamp(paths: impl IntoIterator<Item = PathBuf>) -> u64 {
+    // Package managers and Nix keep a file's mtime across upgrades; they cannot keep its ctime.
+    let state =
+        |path: PathBuf| path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
+    paths.into_iter().filter_map(state).map(hash).fold(0, u64::wrapping_add)
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
