@@ -46,6 +46,7 @@ pub struct Judged {
     pub job: Job,
     pub options: Options,
     pub budget: Budget,
+    pub max_context: Option<u64>,
     pub outcome: Outcome,
     /// The typed command, unless the plan has changes.
     pub rewrite: Rewrite,
@@ -85,16 +86,18 @@ impl<'a> Guard<'a> {
         budget.add_shortfall(&learned::recall(self.env, tool, &mut job));
         budget.add_shortfall(&circumstances.shortfall);
         let planner = Planner { request: &job.request, policy: &options.policy, budget: &budget };
-        let mut outcome = planner.plan(circumstances.max_context);
-        outcome.iter_mut().for_each(|plan| job.writer.amend(plan));
+        let max_context = circumstances.max_context;
+        let outcome = job.plan(planner, max_context);
 
         let rewrite = match &outcome {
             Ok(plan) if !plan.changes.is_empty() => job.writer.write(plan),
             _ => Rewrite { command: self.typed.clone(), ..Rewrite::default() },
         };
         let machine_notes = host.into_machine().map(|machine| machine.notes).unwrap_or_default();
-        let notes = [machine_notes, job.notes.clone(), rewrite.notes.clone()].concat();
-        Ok(Some(Judged { job, options, budget, outcome, rewrite, notes }))
+        let applied = outcome.as_ref().ok().filter(|_| !options.force).map(|plan| &plan.settings);
+        let remarks = job.writer.remarks(applied.unwrap_or(&job.request.asked));
+        let notes = [machine_notes, job.notes.clone(), remarks, rewrite.notes.clone()].concat();
+        Ok(Some(Judged { job, options, budget, max_context, outcome, rewrite, notes }))
     }
 }
 

@@ -142,6 +142,10 @@ pub struct Levers {
     /// Flash attention can be turned on. False when the user turned it off.
     pub flash: bool,
     pub context: Option<ContextLever>,
+    /// The tool allocates a longer context, but gives no request more of it.
+    pub useful_context: Option<u64>,
+    /// The command itself asks for no less.
+    pub least_context: u64,
     pub slots: Option<Origin>,
     /// The smaller cache types that work here, largest first.
     pub caches: Vec<CacheType>,
@@ -159,6 +163,8 @@ pub struct Levers {
     pub offload_gib: u32,
     pub share: bool,
     pub fitter: Option<Fitter>,
+    /// The command sets the fitter's margins, so a plan leaves them free.
+    pub typed_margins: bool,
 }
 
 /// A tool's default is not a wish, so the ladder gives it up sooner than a typed value.

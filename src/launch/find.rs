@@ -15,7 +15,7 @@ use crate::files;
 
 /// A script with this near its start is one of our shims.
 pub const SHIM_MARKER: &str = "# vramguard shim";
-const SCRIPT_HEAD: u64 = 256;
+const SCRIPT_HEAD: u64 = 4096;
 /// What `execvp` searches when `PATH` is unset.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 

@@ -72,6 +72,7 @@ pub fn read_once(env: &Env, stated_ram: Option<Ram>) -> Result<Machine> {
     let mut platform = Platform::new(env);
     let mut machine = within_deadline(move || platform.read(stated_ram))?;
     machine.notes.extend(visible::order_note(&machine.gpus, env));
+    machine.notes.extend(visible::hidden_note(&machine.gpus, env));
     Ok(machine)
 }
 

@@ -29,6 +29,15 @@ pub fn gpus<'a>(all: &'a [Gpu], env: &Env, order: Order) -> Vec<&'a Gpu> {
     }
 }
 
+/// An empty list, `-1` and the like are the usual ways to ask for no GPU. A number that names none is a slip.
+pub fn hidden_note(all: &[Gpu], env: &Env) -> Option<Note> {
+    let is_slip = |list: &&str| list.starts_with(|c: char| c.is_ascii_digit()) || list.starts_with("GPU-");
+    let set = |variable| Some((variable, env.text(variable).filter(is_slip)?));
+    let (variable, list) = [CUDA, HIP, ROCR, VULKAN].into_iter().find_map(set)?;
+    (!all.is_empty() && gpus(all, env, Order::Driver).is_empty())
+        .then(|| Note::Warning(format!("{variable}={list} hides every GPU; the first is number 0")))
+}
+
 /// CUDA does not publish how it ranks cards, so the user should know where the plan depends on it.
 pub fn order_note(all: &[Gpu], env: &Env) -> Option<Note> {
     let names = |order| cuda_cards(all, env, order).iter().map(|gpu| gpu.name.as_str()).collect::<Vec<_>>();

@@ -1,6 +1,6 @@
 //! Working with a tool's own fitter, which acts after the plan and could undo it.
 
-use super::{Keep, Knob, Plan, Planner};
+use super::{Budget, Keep, Knob, Plan, Planner};
 use crate::estimate::{Usage, runtime};
 use crate::request::{Fitter, Settings};
 use crate::size::{GIB, MIB};
@@ -32,6 +32,20 @@ pub(super) fn reconcile(planner: Planner, mut plan: Plan) -> Plan {
         plan.changes.push(Knob::Pin);
     }
     plan
+}
+
+/// A margin that was typed wider than the usual one is a wish. If `plan` would overrule it, the budget that keeps it.
+pub(super) fn within_typed_margins(planner: Planner, plan: &Plan) -> Option<Budget> {
+    let (request, mut budget) = (planner.request, planner.budget.clone());
+    let fitter = request.levers.fitter.as_ref().filter(|_| request.levers.typed_margins)?;
+    let is_wish = fitter.margins.iter().any(|&margin| margin > USUAL_MARGIN);
+    let takes_over =
+        fitter.places_layers && should_place(planner, plan, &raised_margins(planner, fitter, &plan.usage), true);
+    let would_act = (fitter.places_layers || fitter.shortens_context) && !leaves(planner, &plan.usage, &fitter.margins);
+    for ((room, gpu), &margin) in budget.gpus.iter_mut().zip(&request.gpus).zip(&fitter.margins) {
+        room.limit = room.limit.min(gpu.free.saturating_sub(margin));
+    }
+    (is_wish && would_act && !takes_over).then_some(budget)
 }
 
 fn should_place(planner: Planner, plan: &Plan, margins: &[u64], would_cut: bool) -> bool {

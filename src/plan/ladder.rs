@@ -49,6 +49,7 @@ impl Climb<'_> {
         let context = self.context_floor(AMPLE_CONTEXT.max(policy.min_context));
         let batch = levers.batch.map(|lever| lever.default);
         (levers.flash && self.step(Knob::Flash, Keep::Flash, |s| s.flash = Flash::On))
+            || levers.useful_context.is_some_and(|useful| self.shorten(useful))
             || (untyped(levers.slots) && self.one_slot())
             || (untyped(levers.context.map(|lever| lever.origin)) && self.shorten(context))
             || levers.caches.iter().any(|&kind| self.compress(kind))
@@ -77,6 +78,7 @@ impl Climb<'_> {
     }
 
     fn shorten(&mut self, floor: u64) -> bool {
+        let floor = floor.max(self.planner.request.levers.least_context);
         self.step(Knob::Context, Keep::Ctx, |s| s.context = s.context.min(floor))
     }
 
@@ -129,13 +131,31 @@ impl Climb<'_> {
         let mut settings = self.settings.clone();
         // Giving back one change can make room for another, as when layers that return take their cache out of RAM.
         loop {
-            let undo = |settings, step| self.undo(step, settings, |candidate| self.fitting(candidate));
+            let undo = |settings, step| {
+                self.undo(step, settings, |candidate| {
+                    self.fitting(candidate).filter(|fit| !self.crowds_weights(step, fit))
+                })
+            };
             let better = self.steps.iter().rev().fold(settings.clone(), undo);
             if better == settings {
                 return settings;
             }
             settings = better;
         }
+    }
+
+    /// Whether a context that nobody typed would take the RAM that mapped weights are read into.
+    fn crowds_weights(&self, step: &Step, settings: &Settings) -> bool {
+        let Planner { request, budget, .. } = self.planner;
+        let untyped = request.levers.context.is_some_and(|lever| lever.origin == Origin::Default);
+        let outgrows = |ram| {
+            let usage = self.planner.usage(settings);
+            budget.ram_need(&usage).saturating_add(usage.ram.mapped) > ram
+        };
+        step.knob == Knob::Context
+            && untyped
+            && settings.context < request.asked.context
+            && budget.ram.is_some_and(outgrows)
     }
 
     /// Turns a step's knob back as far as `accept` allows.
@@ -150,6 +170,7 @@ impl Climb<'_> {
         let bytes = |s: &Settings| s.cache.key.bytes_per_32 + s.cache.value.bytes_per_32;
         match knob {
             Knob::Context if before.context <= now.context => 0,
+            Knob::Context if self.planner.request.levers.useful_context.is_some_and(|most| before.context > most) => 1,
             Knob::Context => before.context.div_ceil(self.context_step(now)) - now.context / self.context_step(now),
             Knob::Batch => before.batch.div_ceil(now.batch.max(1)).next_power_of_two().ilog2().into(),
             Knob::Slots => before.slots.saturating_sub(now.slots).into(),

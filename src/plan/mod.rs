@@ -50,7 +50,13 @@ pub struct Planner<'a> {
 impl Planner<'_> {
     /// The context stays within `max_context` even where more would fit.
     pub fn plan(self, max_context: Option<u64>) -> Outcome {
-        Ok(fitter::reconcile(self, self.own_plan(max_context)?))
+        let mut plan = self.own_plan(max_context)?;
+        if let Some(budget) = fitter::within_typed_margins(self, &plan) {
+            // Where nothing leaves them free, the fitter is left to do what it can.
+            let Ok(roomier) = (Planner { budget: &budget, ..self }).own_plan(max_context) else { return Ok(plan) };
+            plan = roomier;
+        }
+        Ok(fitter::reconcile(self, plan))
     }
 
     /// The plan as if the tool had no fitter of its own.

@@ -13,9 +13,6 @@ const HOLDERS_NAMED: usize = 3;
 pub fn all(judged: &Judged) -> Vec<Note> {
     let mut notes: Vec<_> = ram_warnings(judged).into_iter().collect();
     notes.extend(judged.job.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
-    if judged.outcome.as_ref().is_ok_and(|plan| plan.changes.len() > 1 && plan.changes.contains(&Knob::Pin)) {
-        notes.push(Note::Info("unpinned, the tool's own auto-fit would cut this plan to leave more room".into()));
-    }
     if costs_something(&judged.outcome) {
         let hints = [holders(judged), exact_margin(judged), quants::hint(judged), kept_settings(judged)];
         notes.extend(hints.into_iter().flatten().map(Note::Hint));
@@ -79,11 +76,8 @@ fn exact_margin(judged: &Judged) -> Option<String> {
     let budget = Budget { margin: Margin::Exact, ..judged.budget.clone() };
     // The tool's own fitter knows nothing of the margin.
     let delegated = |outcome: &Outcome| outcome.as_ref().is_ok_and(|plan| plan.changes.contains(&Knob::Fitter));
-    let matters = || {
-        let mut exact = Planner { budget: &budget, ..judged.planner() }.plan(None);
-        exact.iter_mut().for_each(|plan| judged.job.writer.amend(plan));
-        !delegated(&judged.outcome) || !delegated(&exact)
-    };
+    let exact = || judged.job.plan(Planner { budget: &budget, ..judged.planner() }, judged.max_context);
+    let matters = || !delegated(&judged.outcome) || !delegated(&exact());
     let gain = (judged.budget.margin != Margin::Exact && matters()).then(|| gain(judged, &budget))??;
     Some(format!("with `--margin exact` {gain}"))
 }
@@ -91,7 +85,7 @@ fn exact_margin(judged: &Judged) -> Option<String> {
 fn kept_settings(judged: &Judged) -> Option<String> {
     let mut policy = judged.options.policy.clone();
     let kept: Vec<Keep> = std::mem::take(&mut policy.keep);
-    let would_fit = || Planner { policy: &policy, ..judged.planner() }.plan(None).is_ok();
+    let would_fit = || Planner { policy: &policy, ..judged.planner() }.plan(judged.max_context).is_ok();
     (judged.outcome.is_err() && !kept.is_empty() && would_fit())
         .then(|| "without `--keep` it can be made to fit".into())
 }
@@ -100,17 +94,22 @@ fn kept_settings(judged: &Judged) -> Option<String> {
 fn gain(judged: &Judged, budget: &Budget) -> Option<String> {
     let request = &judged.job.request;
     // The ladder's own placement shows the gain even where the tool's fitter would take over.
-    let better = Planner { budget, ..judged.planner() }.own_plan(None);
+    let better = Planner { budget, ..judged.planner() }.own_plan(judged.max_context);
     if !costs_something(&better) {
         return Some("the command fits as typed".into());
     }
     let better = better.ok()?;
-    let Ok(now) = judged.planner().own_plan(None) else { return Some("it can be made to fit".into()) };
+    let Ok(now) = judged.planner().own_plan(judged.max_context) else { return Some("it can be made to fit".into()) };
     // Only the dearest change counts: cheaper ones may trade against it.
     let knob = *now.changes.iter().rfind(|knob| !matches!(knob, Knob::Split | Knob::Share))?;
     let (was, then) = (changes::describe(knob, request, &now), changes::describe(knob, request, &better));
-    match better.changes.contains(&knob) {
-        false => Some(format!("{} would stay {}", was.label, was.from)),
-        true => (then.to != was.to).then(|| format!("{} would be {}, not {}", was.label, then.to, was.to)),
-    }
+    let gain = match better.changes.contains(&knob) {
+        false if knob == Knob::Offload || knob == Knob::Layers => "every layer would stay on the GPU".into(),
+        false if knob == Knob::Experts => "every expert would stay on the GPU".into(),
+        false => format!("{} would stay {}", was.label, was.from),
+        true => (then.to != was.to).then(|| format!("{} would be {}, not {}", was.label, then.to, was.to))?,
+    };
+    // Keeping the layers can cost context, which moving them had spared.
+    let shortened = knob != Knob::Context && better.settings.context < now.settings.context;
+    Some(if shortened { format!("{gain}, with a context of {}", better.settings.context) } else { gain })
 }

@@ -7,7 +7,8 @@ use regex_lite::Regex;
 
 use crate::estimate::{GpuUse, Usage};
 use crate::guard::Judged;
-use crate::plan::Knob;
+use crate::plan::{Keep, Knob};
+use crate::request::Settings;
 use crate::size::{MIB, Size};
 
 /// No quant is smaller than this part of another: the extremes are about 1.6 and 16 bits a weight.
@@ -18,29 +19,43 @@ const MOST_FILES: usize = 4096;
 
 pub fn hint(judged: &Judged) -> Option<String> {
     let file = judged.job.file.as_deref()?;
-    let (usage, loss) = without_the_loss(judged)?;
-    let ratio = largest_ratio(judged, &usage)?;
-    let (own, siblings) = family(file);
-    let most = (own? as f64 * ratio) as u64;
-    let plausible = (own? as f64 * SMALLEST_RATIO) as u64..=most;
-    match siblings.into_iter().filter(|(_, bytes)| plausible.contains(bytes)).max_by_key(|(_, bytes)| *bytes) {
-        Some((name, bytes)) => Some(format!("{name} ({}), in the same folder, would {loss}", Size(bytes))),
-        None => (ratio >= USEFUL_RATIO).then(|| format!("a quant of at most {} would {loss}", Size(most))),
-    }
+    let goals = goals(judged);
+    let (own, siblings) = goals.first().map(|_| family(file))?;
+    let own = own? as f64;
+    let ratio = |settings| largest_ratio(judged, &judged.job.request.workload.usage(settings));
+    let in_folder = goals.iter().find_map(|(settings, goal)| {
+        let plausible = (own * SMALLEST_RATIO) as u64..=(own * ratio(settings)?) as u64;
+        let fitting = siblings.iter().filter(|(_, bytes)| plausible.contains(bytes));
+        let (name, bytes) = fitting.max_by_key(|(_, bytes)| *bytes)?;
+        Some(format!("{name} ({}), in the same folder, would {goal}", Size(*bytes)))
+    });
+    in_folder.or_else(|| {
+        let (settings, goal) = goals.first()?;
+        let ratio = ratio(settings).filter(|&ratio| ratio >= USEFUL_RATIO)?;
+        Some(format!("a quant of at most {} would {goal}", Size((own * ratio) as u64)))
+    })
 }
 
-/// The usage with the dear changes undone, and what undoing them means.
-fn without_the_loss(judged: &Judged) -> Option<(Usage, &'static str)> {
-    let request = &judged.job.request;
-    let Ok(plan) = &judged.outcome else { return Some((request.workload.usage(&request.asked), "fit as typed")) };
-    let (knobs, loss): (&[Knob], _) = match plan.changes.iter().any(|knob| knob.moves_weights()) {
-        true => (&[Knob::Layers, Knob::Experts], "stay wholly on the GPU"),
-        false if plan.changes.contains(&Knob::Context) => (&[Knob::Context], "keep the full context"),
-        false => return None,
+/// Settings with the dear changes undone, best first, and what each means.
+fn goals(judged: &Judged) -> Vec<(Settings, &'static str)> {
+    let (request, policy) = (&judged.job.request, &judged.options.policy);
+    let Ok(plan) = &judged.outcome else { return vec![(request.asked.clone(), "fit as typed")] };
+    let undone = |knobs: &[Knob]| {
+        knobs.iter().fold(plan.settings.clone(), |settings, knob| knob.taken_from(&request.asked, &settings))
     };
-    let settings =
-        knobs.iter().fold(plan.settings.clone(), |settings, knob| knob.taken_from(&request.asked, &settings));
-    Some((request.workload.usage(&settings), loss))
+    if !plan.changes.iter().any(|knob| knob.moves_weights()) {
+        let shortened = plan.changes.contains(&Knob::Context);
+        return shortened.then(|| (undone(&[Knob::Context]), "keep the full context")).into_iter().collect();
+    }
+    let whole = undone(&[Knob::Layers, Knob::Experts]);
+    let least = policy.min_context.saturating_mul(if request.levers.context.is_some_and(|lever| lever.divided) {
+        whole.slots.into()
+    } else {
+        1
+    });
+    let shorter = (least < whole.context && !policy.keeps(Keep::Ctx))
+        .then(|| (Settings { context: least, ..whole.clone() }, "stay wholly on the GPU, with a shorter context"));
+    [(whole, "stay wholly on the GPU")].into_iter().chain(shorter).collect()
 }
 
 /// The largest part of today's weights that fits, in whole percents.

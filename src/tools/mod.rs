@@ -17,8 +17,8 @@ pub use host::Host;
 
 use crate::command::CommandLine;
 use crate::note::Note;
-use crate::plan::{Knob, Plan};
-use crate::request::Request;
+use crate::plan::{Knob, Outcome, Plan, Planner};
+use crate::request::{Request, Settings};
 
 pub static TOOLS: [&Tool; 5] = [&llama::TOOL, &ollama::TOOL, &kobold::TOOL, &vllm::TOOL, &lm_studio::TOOL];
 
@@ -71,9 +71,22 @@ pub struct Job {
     pub advisory: bool,
 }
 
+impl Job {
+    pub fn plan(&self, planner: Planner, max_context: Option<u64>) -> Outcome {
+        let mut plan = planner.plan(max_context)?;
+        self.writer.amend(&mut plan);
+        Ok(plan)
+    }
+}
+
 pub trait Writer {
     /// Adds the changes that concern no single load, such as how many models may be loaded together.
     fn amend(&self, _plan: &mut Plan) {}
+
+    /// What to say of the settings that the tool will run with, changed or not.
+    fn remarks(&self, _settings: &Settings) -> Vec<Note> {
+        Vec::new()
+    }
 
     /// Called only for a plan with changes.
     fn write(&self, plan: &Plan) -> Rewrite;

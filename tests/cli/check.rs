@@ -236,6 +236,22 @@ fn a_smaller_quant_in_the_same_folder_is_named() {
 }
 
 #[test]
+fn a_hint_says_what_it_would_cost_in_context() {
+    let (sandbox, _) = desktop();
+    Gguf::llama_8b_in(Q8_0).write(sandbox.path("Llama-8B.Q8_0.gguf"));
+    Gguf::llama_8b().write(sandbox.path("Llama-8B.Q4_K_M.gguf"));
+    let hints = |vram| {
+        let run = sandbox.run(&format!("--dry-run --vram {vram} llama-server -m Llama-8B.Q8_0.gguf -c 32768 -ngl 99"));
+        run.stderr.lines().filter(|line| line.contains("hint")).collect::<Vec<_>>().join("\n")
+    };
+    assert_snapshot!(hints("7G"), @"vramguard: hint: Llama-8B.Q4_K_M.gguf (4.6 GiB), in the same folder, would stay wholly on the GPU, with a shorter context");
+    assert_snapshot!(hints("9.4G"), @"
+    vramguard: hint: with `--margin exact` every layer would stay on the GPU, with a context of 11264
+    vramguard: hint: Llama-8B.Q4_K_M.gguf (4.6 GiB), in the same folder, would stay wholly on the GPU
+    ");
+}
+
+#[test]
 fn weights_that_outgrow_ram_draw_a_warning_if_mapped_and_a_refusal_if_not() {
     let (sandbox, _) = desktop();
     Gguf::llama_70b().write(sandbox.path("m.gguf"));

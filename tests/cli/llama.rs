@@ -171,7 +171,7 @@ fn devices_are_listed_in_the_tools_order() {
             .collect::<Vec<_>>()
     };
     assert_eq!(names("-dev CUDA2,CUDA0"), ["RTX 4060", "RTX 3090"]);
-    assert_eq!(names("-sm none -mg 1"), ["RTX 3060"]);
+    assert_eq!(names("-sm none -mg 1"), ["RTX 3090", "RTX 3060", "RTX 4060"]);
     assert_eq!(names("-dev CUDA1 -md m.gguf -devd CUDA0"), ["RTX 3060", "RTX 3090"]);
     assert_eq!(names("-dev none"), [""; 0]);
 }
@@ -341,4 +341,87 @@ fn a_build_with_no_gpu_backend_draws_a_warning() {
     assert_snapshot!(said(), @"vramguard: warning: this looks like a CPU-only build, which will not use the GPU: ~/build/lib holds no GPU backend");
     sandbox.write(format!("build/lib/libggml-cuda{}", std::env::consts::DLL_SUFFIX), "");
     assert_eq!(said(), "");
+}
+
+#[test]
+fn split_mode_none_charges_the_other_gpus_only_a_context() {
+    let (sandbox, _) = machine(&["3090", "3060", "4060"], 7880);
+    for main in 0..3 {
+        let asked = asked(&sandbox, &format!("-m m.gguf -c 4096 -sm none -mg {main}"));
+        let figures = |key| asked["gpus"].as_array().unwrap().iter().map(|gpu| gpu[key] != 0).collect::<Vec<_>>();
+        assert_eq!(figures("weights_bytes"), [0, 1, 2].map(|gpu| gpu == main));
+        assert_eq!(figures("runtime_bytes"), [true; 3]);
+        assert_eq!(asked["gpus"][1]["name"], "RTX 3060");
+    }
+    Gguf::llama_70b().write(sandbox.path("big.gguf"));
+    assert_snapshot!(rewritten(&sandbox, "llama-server -m big.gguf -c 4096 -sm none -mg 1"), @"llama-server -m big.gguf -c 4096 -sm none -mg 1 -fitt 1054");
+}
+
+#[test]
+fn context_beyond_the_trained_length_goes_first() {
+    let (sandbox, _) = machine(&["3060"], 7880);
+    Gguf::qwen_14b().write(sandbox.path("q.gguf"));
+    let command = |flags| format!("--vram 14.5G llama-server -m q.gguf -c 131072 -ngl 99 {flags}");
+    assert_snapshot!(rewritten(&sandbox, &command("")), @"llama-server -m q.gguf -c 40960 -ngl 99 -ctk q8_0 -ctv q8_0 -fa on");
+    assert_snapshot!(rewritten(&sandbox, &command("--rope-scaling yarn")), @"llama-server -m q.gguf -c 59392 -ngl 99 --rope-scaling yarn -ctk q8_0 -ctv q8_0 -fa on");
+    assert_snapshot!(sandbox.run("--quiet --vram 80G llama-server -m q.gguf -c 131072").stderr, @"vramguard: warning: llama-server caps each request at the length that the model was trained for, so none gains from a context above 40960");
+}
+
+#[test]
+fn what_is_typed_for_the_tools_fitter_is_kept() {
+    let (sandbox, _) = machine(&["3060"], 7880);
+    let planned =
+        |flags| sandbox.run(&format!("check --format json llama-server -m m.gguf {flags}")).json()["planned"].take();
+    let gpu = &planned("-fitt 3000")["gpus"][0];
+    assert!(gpu["free_bytes"].as_u64().unwrap() - gpu["need_bytes"].as_u64().unwrap() >= 3000 << 20);
+    assert!(planned("")["context"].as_u64() < Some(80000));
+    assert!(planned("-fitc 80000")["context"].as_u64() >= Some(80000));
+}
+
+#[test]
+fn a_context_that_nobody_typed_leaves_ram_for_the_weights() {
+    let (sandbox, _) = machine(&["4060"], 7880);
+    let planned =
+        sandbox.run("check --format json --ram 12G llama-server -m m.gguf -dev none").json()["planned"].take();
+    let in_ram = planned["ram_bytes"].as_u64().unwrap() + planned["mapped_bytes"].as_u64().unwrap();
+    assert!((11 << 30..=12 << 30).contains(&in_ram), "{planned}");
+}
+
+#[test]
+fn slips_that_would_pass_for_fitting_are_named() {
+    let (mut sandbox, _) = machine(&["4060"], 7880);
+    Gguf::projector().write(sandbox.path("p.gguf"));
+    sandbox.script("llama-server-qwen.sh", "touch started");
+    let mut said: String = [
+        "llama-server -m p.gguf",
+        "llama-server --model=m.gguf",
+        "llama-server -m m.gguf -c 32,768",
+        "llama-server -m m.gguf -c 4096 -ctk q8_0",
+        "llama-server -m m.gguf -c 32768 -ctk q8_0 -ngl 99",
+        "./llama-server-qwen.sh --port 9000",
+    ]
+    .map(|command| sandbox.run(&format!("--quiet --dry-run {command}")).stderr)
+    .concat();
+    said += &sandbox.set("CUDA_VISIBLE_DEVICES", "1").run("--quiet llama-server -m m.gguf -c 4096").stderr;
+    assert_snapshot!(said, @"
+    vramguard: running llama-server as typed, unchecked: p.gguf is a projector or an adapter, not a language model
+    vramguard: running llama-server as typed, unchecked: llama-server takes no `=` in `--model=m.gguf`; put a space there
+    vramguard: warning: llama-server reads `-c 32,768` as 32 tokens; write the number out
+    vramguard: warning: most builds run attention on the CPU, many times slower, when `-ctk` and `-ctv` differ
+    vramguard: needs 10.9 GiB (4.3 GiB weights + 3.1 GiB KV cache + 3.5 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache  q8_0/f16 → q8_0    -ctk q8_0 -ctv q8_0 -fa on
+    vramguard: now needs 7.4 GiB, all 33 layers on the GPU
+    vramguard: running llama-server-qwen.sh as typed, unchecked: no argument names a model; if this script does, put vramguard inside it
+    vramguard: warning: CUDA_VISIBLE_DEVICES=1 hides every GPU; the first is number 0
+    ");
+    assert!(!sandbox.path("started").exists());
+}
+
+#[test]
+fn a_card_that_is_too_full_to_open_gets_a_way_around_it() {
+    let (mut sandbox, _) = machine(&["3090", "4060"], 7880);
+    sandbox.hold(std::process::id(), 1, 7850);
+    let run = sandbox.run("--dry-run llama-server -m m.gguf -c 8192 -ngl 99");
+    assert!(run.stderr.contains("RTX 4060 is nearly full; `-dev CUDA0` leaves it out"), "{run}");
+    assert_eq!(sandbox.run("check llama-server -m m.gguf -c 8192 -ngl 99 -dev CUDA0").status, Some(0));
 }

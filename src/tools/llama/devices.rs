@@ -5,8 +5,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::args::{Args, Given};
 use super::flags::Role;
 use crate::estimate::ggml::{Override, Spread, Tensors};
-use crate::machine::Gpu;
+use crate::machine::{Gpu, Vendor};
+use crate::note::Note;
+use crate::size::GIB;
 use crate::tools::ggml::{self, OVERRIDE_LIMIT};
+
+/// With less free, a GPU may not hold a driver context and one batch.
+const TOO_FULL: u64 = GIB;
 
 /// The GPUs in use: first the model's own, then any that only a draft model or an override names.
 pub struct Devices {
@@ -15,12 +20,15 @@ pub struct Devices {
     used: Vec<usize>,
     /// How many of `used` are the model's own.
     pub own: usize,
+    /// What was selected before `-sm none` narrowed it to one.
+    opened: Vec<usize>,
 }
 
 impl Devices {
     pub fn new(args: &Args, visible: Vec<Gpu>) -> Result<Self> {
-        let mut devices = Self { visible, used: Vec::new(), own: 0 };
+        let mut devices = Self { visible, used: Vec::new(), own: 0, opened: Vec::new() };
         devices.select(args.last(Role::Devices))?;
+        devices.opened = devices.used.clone();
         if args.text(Role::SplitMode) == Some("none") && !devices.used.is_empty() {
             devices.used = vec![devices.used[devices.main_gpu(args)?]];
         }
@@ -30,6 +38,29 @@ impl Devices {
 
     pub fn gpus(&self) -> Vec<Gpu> {
         self.used.iter().map(|&index| self.visible[index].clone()).collect()
+    }
+
+    /// The GPUs that get only a driver context, each with its place in the tool's order.
+    pub fn bystanders(&self) -> Vec<(usize, Gpu)> {
+        // One that a draft model or an override uses is listed already, after the model's own.
+        let in_order = self.opened.iter().filter(|index| !self.used[self.own..].contains(index)).enumerate();
+        let idle = in_order.filter(|(_, index)| !self.used.contains(index));
+        idle.map(|(place, &index)| (place, self.visible[index].clone())).collect()
+    }
+
+    /// llama-server opens every GPU that it is not told to leave alone, and dies on one that is full.
+    pub fn hint(&self) -> Option<Note> {
+        let (full, others): (Vec<usize>, _) =
+            self.opened.iter().partition(|&&index| self.visible[index].free < TOO_FULL);
+        let name = |&index: &usize| match self.visible[index].vendor {
+            Vendor::Amd => format!("ROCm{index}"),
+            _ => format!("CUDA{index}"),
+        };
+        let remedy = match others.iter().map(name).collect::<Vec<_>>().join(",") {
+            list if list.is_empty() => "`-dev none` runs on the CPU alone".into(),
+            list => format!("`-dev {list}` leaves it out"),
+        };
+        Some(Note::Hint(format!("{} is nearly full; {remedy}", self.visible[*full.first()?].name)))
     }
 
     /// Takes a list of devices into use, or all of them, and returns their places among `gpus`.

@@ -7,7 +7,7 @@ use super::build::Build;
 use super::flags::Role;
 use super::settings::{self, Slots};
 use crate::estimate::ggml::{Load, Spread};
-use crate::request::{ContextLever, Fitter, Levers, Origin, Settings};
+use crate::request::{ContextLever, Fitter, Levers, MAX_CONTEXT, Origin, Settings};
 use crate::size::MIB;
 use crate::tools::ggml::{self, CONTEXT_STEP};
 
@@ -23,6 +23,9 @@ pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
         split: has(Role::Split) && load.spread == Spread::Layers,
         flash: has(Role::Flash) && load.supports_flash() && args.is_on(Role::Flash) != Some(false),
         context: Some(ContextLever { origin: context_origin, divided: slots.divided, step: CONTEXT_STEP }),
+        useful_context: useful_context(args, build, load, slots),
+        least_context: args.number(Role::FitContext, 0..=MAX_CONTEXT as i64)?.filter(|_| !context_typed).unwrap_or(0)
+            as u64,
         slots: has(Role::Slots).then_some(slots.origin),
         caches: if has(Role::CacheKey) && has(Role::CacheValue) { load.smaller_caches() } else { Vec::new() },
         caches_need_flash: true,
@@ -33,8 +36,16 @@ pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
         layers: on_gpu && has(Role::Layers),
         cache_to_ram: on_gpu && has(Role::CacheOnGpu),
         fitter: fitter(args, build, load, asked)?,
+        typed_margins: args.last(Role::FitTarget).is_some(),
         ..Levers::default()
     })
+}
+
+/// Recent builds cap each slot at the trained length. Slots that nobody typed are no wish for more.
+fn useful_context(args: &Args, build: &Build, load: &Load, slots: Slots) -> Option<u64> {
+    let trained = load.model.trained_context;
+    let is_capped = build.number >= 7126 && trained > 0 && args.last(Role::Rope).is_none();
+    is_capped.then(|| trained.saturating_mul(if slots.origin == Origin::Typed { slots.count.into() } else { 1 }))
 }
 
 /// `--fit` decides only what the command leaves open.

@@ -3,6 +3,7 @@
 pub mod args;
 mod backends;
 pub mod build;
+mod bystanders;
 pub mod config_file;
 mod devices;
 mod flags;
@@ -13,7 +14,7 @@ mod remarks;
 mod settings;
 mod write;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use self::args::Args;
 use self::build::Build;
@@ -25,6 +26,7 @@ use self::write::LlamaWriter;
 use super::{Habits, Host, Job, Tool};
 use crate::command::CommandLine;
 use crate::estimate::ggml::{self, Load, NEWEST_KNOWN_BUILD, Tensors};
+use crate::launch::find;
 use crate::machine::Order;
 use crate::request::{Request, Settings};
 
@@ -53,12 +55,21 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     if only_informs || (command.name() == "llama" && verb.is_none()) {
         return Ok(None);
     }
+    let parse = |build: &Build| {
+        let config = if build.number > NEWEST_KNOWN_BUILD { config_file::read(host.env)? } else { Vec::new() };
+        Args::parse(build, &config, host.env, &command.args, verb.iter().len())
+    };
     let build = match host.executable {
-        Some(executable) => Build::of(executable, verb, host.env)?,
+        Some(executable) => {
+            // A launch script may ignore `--help`, and start its server.
+            let is_blind = find::script_head(executable).is_some()
+                && parse(&Build::newest()).is_ok_and(|args| !says_what_to_do(&args));
+            ensure!(!is_blind, "no argument names a model; if this script does, put vramguard inside it");
+            Build::of(executable, verb, host.env)?
+        }
         None => Build::newest(),
     };
-    let config = if build.number > NEWEST_KNOWN_BUILD { config_file::read(host.env)? } else { Vec::new() };
-    let args = Args::parse(&build, &config, host.env, &command.args, verb.iter().len())?;
+    let args = parse(&build)?;
     if args.last(Role::Info).is_some() {
         return Ok(None);
     }
@@ -68,8 +79,18 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     job(command, args, build, host).map(Some)
 }
 
+fn says_what_to_do(args: &Args) -> bool {
+    [Role::Model, Role::ModelUrl, Role::Repo, Role::Opaque, Role::Info]
+        .into_iter()
+        .any(|role| args.last(role).is_some())
+}
+
 fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<Job> {
+    if let Some(word) = command.args.iter().filter_map(|word| word.to_str()).find(|word| word.starts_with("--model=")) {
+        bail!("llama-server takes no `=` in `{word}`; put a space there");
+    }
     let models = Models::read(&args, &build, host)?;
+    ensure!(models.main.layers > 0, "{} is a projector or an adapter, not a language model", models.source);
     let machine = host.machine()?;
     let mut devices = Devices::new(&args, machine.visible(host.env, Order::Driver))?;
     let slots = Slots::read(&args, &build)?;
@@ -82,23 +103,27 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         ..defaults
     };
     let levers = levers::offered(&args, &build, &load, &asked, slots)?;
-    let mut notes = [models.notes, remarks::on(&args, &load, &asked)].concat();
+    let mut notes = [models.notes, remarks::on_command(&args, &load, &asked)].concat();
+    notes.extend(devices.hint());
     let expects_a_gpu = asked.gpu_layers > 0 && host.options.vram.is_none();
     notes.extend(host.executable.filter(|_| expects_a_gpu).and_then(backends::warning));
     let ready_url = health_url(&args, &build);
+    let overrides_compete = load.overrides.iter().any(|rule| rule.gpu.is_some());
+    let (gpus, layers, rough) = (load.gpus.clone(), load.model.layers, load.rough());
+    let request = Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough };
+    let request = bystanders::add(request, devices.bystanders());
     let writer = LlamaWriter {
         typed: command.clone(),
-        asked: asked.clone(),
-        fitter: levers.fitter.clone(),
+        asked: request.asked.clone(),
+        levers: request.levers.clone(),
         own_gpus: devices.own,
-        overrides_compete: load.overrides.iter().any(|rule| rule.gpu.is_some()),
+        overrides_compete,
         args,
         build,
         slots,
     };
-    let (gpus, layers, rough) = (load.gpus.clone(), load.model.layers, load.rough());
     Ok(Job {
-        request: Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough },
+        request,
         writer: Box::new(writer),
         model: models.name,
         file: models.source.path().map(Into::into),

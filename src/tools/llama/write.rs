@@ -5,10 +5,12 @@ use std::ffi::OsString;
 use super::args::{Args, Place};
 use super::build::Build;
 use super::flags::Role;
+use super::remarks;
 use super::settings::Slots;
 use crate::command::CommandLine;
+use crate::note::Note;
 use crate::plan::{Knob, Plan};
-use crate::request::{Fitter, Settings};
+use crate::request::{Levers, Settings};
 use crate::size::MIB;
 use crate::tools::{Rewrite, Writer};
 
@@ -18,7 +20,7 @@ pub struct LlamaWriter {
     pub build: Build,
     pub asked: Settings,
     pub slots: Slots,
-    pub fitter: Option<Fitter>,
+    pub levers: Levers,
     /// The GPUs that `-ts` covers.
     pub own_gpus: usize,
     /// An override sends tensors to a GPU, so a typed `-ncmoe` must keep its precedence over it.
@@ -34,6 +36,10 @@ enum Edit {
 }
 
 impl Writer for LlamaWriter {
+    fn remarks(&self, settings: &Settings) -> Vec<Note> {
+        remarks::on_settings(settings, self.levers.useful_context)
+    }
+
     fn write(&self, plan: &Plan) -> Rewrite {
         let mut editor = Editor::new(self);
         let mut spellings = Vec::new();
@@ -71,7 +77,7 @@ impl LlamaWriter {
             Knob::Layers => vec![set(Role::Layers, &settings.gpu_layers)],
             Knob::CacheToRam => vec![Edit::Switch(Role::CacheOnGpu, false)],
             Knob::Pin => {
-                let is_open = self.fitter.as_ref().is_some_and(|fitter| fitter.places_layers);
+                let is_open = self.levers.fitter.as_ref().is_some_and(|fitter| fitter.places_layers);
                 let layers =
                     (is_open && !plan.changes.contains(&Knob::Layers)).then(|| set(Role::Layers, &settings.gpu_layers));
                 self.pinned_context(plan).into_iter().chain(layers).collect()
@@ -92,19 +98,19 @@ impl LlamaWriter {
 
     /// The fitter would cut an open context to 4096 before it moved a single layer.
     fn pinned_context(&self, plan: &Plan) -> Option<Edit> {
-        let is_open = self.fitter.as_ref()?.shortens_context && !plan.changes.contains(&Knob::Context);
+        let is_open = self.levers.fitter.as_ref()?.shortens_context && !plan.changes.contains(&Knob::Context);
         is_open.then(|| Edit::Set(Role::Context, plan.settings.context.to_string()))
     }
 
     fn fit_target(&self, plan: &Plan) -> Option<Edit> {
         let margins = plan.fitter_margins.as_ref()?;
-        let takes_a_list = self.build.number >= 7880;
+        let takes_a_list = self.build.number >= 7880 && self.own_gpus > 1;
         let value = if takes_a_list {
             list(margins.iter().map(|bytes| bytes / MIB))
         } else {
             (margins.iter().max()? / MIB).to_string()
         };
-        (*margins != self.fitter.as_ref()?.margins).then_some(Edit::Set(Role::FitTarget, value))
+        (*margins != self.levers.fitter.as_ref()?.margins).then_some(Edit::Set(Role::FitTarget, value))
     }
 }
 

@@ -17,7 +17,6 @@ fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
     vramguard:   auto-fit  on → pinned      LLAMA_ARG_FIT_TARGET=306
     vramguard: now needs 7.7 GiB, all 33 layers on the GPU
     vramguard: note: planned for llama3.1:8b
-    vramguard: note: unpinned, the tool's own auto-fit would cut this plan to leave more room
     --- stdout
     LLAMA_ARG_FIT_TARGET=306
     OLLAMA_CONTEXT_LENGTH=36864
