@@ -12,6 +12,7 @@ use crate::launch::find;
 use crate::note::Note;
 use crate::options::{Options, Sources};
 use crate::plan::{Budget, Outcome, Planner};
+use crate::report::secrets;
 use crate::state::learned;
 use crate::tools::{Host, Job, Rewrite, TOOLS, Tool};
 
@@ -83,7 +84,7 @@ impl<'a> Guard<'a> {
 
         let options = self.sources.resolve(Some(tool.name), Some(&job.model));
         let mut budget = Budget::new(&job.request, &options.policy);
-        budget.add_shortfall(&learned::recall(self.env, tool, &mut job));
+        budget.add_shortfall(&learned::recall(self.env, tool, &secrets::url(&job.model), &mut job));
         budget.add_shortfall(&circumstances.shortfall);
         let planner = Planner { request: &job.request, policy: &options.policy, budget: &budget };
         let max_context = circumstances.max_context;
@@ -109,6 +110,10 @@ impl Judged {
     /// Whether the plan is carried out. Otherwise the command runs as typed, whatever the verdict.
     pub fn is_binding(&self) -> bool {
         !self.options.force && !self.job.advisory
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.is_binding() && self.outcome.is_err()
     }
 
     pub fn planner(&self) -> Planner<'_> {

@@ -4,12 +4,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::guard::{Circumstances, Guard, Judgement};
+use crate::launch::Failure;
 use crate::report::summary::{self, Occasion};
 use crate::report::{self, Format, Verdict, annotation, breakdown, json, terminal};
 
 /// Nothing is waiting to start, so a slow network gets longer than it does at a launch.
 const PATIENCE: Duration = Duration::from_secs(30);
-const REFUSED: u8 = 125;
 
 fn judge(guard: &Guard) -> Judgement {
     guard.judge(&Circumstances { patience: PATIENCE, ..Circumstances::default() })
@@ -43,7 +43,7 @@ pub fn dry_run(guard: &Guard) -> ExitCode {
     let judgement = judge(guard);
     report::tell(guard, &judgement, Occasion::DryRun);
     let command = match &judgement {
-        Judgement::Judged(judged) if judged.is_binding() && judged.outcome.is_err() => return ExitCode::from(REFUSED),
+        Judgement::Judged(judged) if judged.is_refused() => return Failure::REFUSED.into(),
         Judgement::Judged(judged) if judged.is_binding() => &judged.rewrite.command,
         _ => &guard.typed,
     };

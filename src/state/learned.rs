@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::env::Env;
 use crate::note::Note;
-use crate::report::secrets;
 use crate::size::{LARGEST, Size};
 use crate::tools::{Job, Tool};
 
@@ -24,8 +23,8 @@ struct Lesson {
 }
 
 /// Bytes to add to the estimate on each of the job's GPUs, with a note on the job where there are any.
-pub fn recall(env: &Env, tool: &Tool, job: &mut Job) -> Vec<u64> {
-    let path = path(env, tool, job);
+pub fn recall(env: &Env, tool: &Tool, model: &str, job: &mut Job) -> Vec<u64> {
+    let path = path(env, tool, model, job);
     let lesson: Lesson = path.as_deref().and_then(super::load).unwrap_or_default();
     let on_gpu = |id| lesson.shortfall.get(id).copied().filter(|&bytes| bytes <= LARGEST).unwrap_or(0);
     let bytes: Vec<u64> = job.request.gpus.iter().map(|gpu| on_gpu(&gpu.id)).collect();
@@ -40,8 +39,8 @@ pub fn recall(env: &Env, tool: &Tool, job: &mut Job) -> Vec<u64> {
 }
 
 /// Adds `bytes`, one figure for each of the job's GPUs, to what is known. Returns the file.
-pub fn remember(env: &Env, tool: &Tool, job: &Job, bytes: &[u64]) -> Result<PathBuf> {
-    let path = path(env, tool, job).context("HOME is not set")?;
+pub fn remember(env: &Env, tool: &Tool, model: &str, job: &Job, bytes: &[u64]) -> Result<PathBuf> {
+    let path = path(env, tool, model, job).context("HOME is not set")?;
     let mut lesson: Lesson = super::load(&path).unwrap_or_default();
     for (gpu, &bytes) in job.request.gpus.iter().zip(bytes).filter(|(_, bytes)| **bytes > 0) {
         let known = lesson.shortfall.entry(gpu.id.clone()).or_default();
@@ -51,9 +50,9 @@ pub fn remember(env: &Env, tool: &Tool, job: &Job, bytes: &[u64]) -> Result<Path
 }
 
 /// A file is known by its name and size, so that the lesson follows it to another folder and misses a namesake.
-fn path(env: &Env, tool: &Tool, job: &Job) -> Option<PathBuf> {
+fn path(env: &Env, tool: &Tool, model: &str, job: &Job) -> Option<PathBuf> {
     let by_file = |file: &PathBuf| Some(format!("{}-{}", file.file_name()?.display(), file.metadata().ok()?.len()));
-    let model = job.file.as_ref().and_then(by_file).unwrap_or_else(|| secrets::url(&job.model));
+    let model = job.file.as_ref().and_then(by_file).unwrap_or_else(|| model.into());
     let name = utf8_percent_encode(&model, UNSAFE_IN_NAMES).to_string();
     let name = &name[name.len().saturating_sub(NAME_LIMIT)..];
     Some(env.state_home()?.join(format!("vramguard/learned/{}-{name}.json", tool.name)))

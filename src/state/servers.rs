@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::claims::Claim;
 use crate::env::Env;
 use crate::launch::process::Process;
-use crate::report::secrets;
 
 /// Far more servers than one machine runs.
 const MAX_RECORDS: usize = 4096;
@@ -33,18 +32,10 @@ pub struct Server {
 
 impl Server {
     /// This process, which stays the same one through `exec`.
-    pub fn current(tool: &str, model: &str) -> Self {
+    pub fn current(tool: &str, model: String) -> Self {
         let pid = std::process::id();
         let started = Process::find(pid).map_or(0, |process| process.started);
-        Self {
-            pid,
-            started,
-            tool: tool.into(),
-            model: secrets::url(model),
-            changes: Vec::new(),
-            planned: Vec::new(),
-            claim: None,
-        }
+        Self { pid, started, tool: tool.into(), model, changes: Vec::new(), planned: Vec::new(), claim: None }
     }
 
     /// Whether `pid` is this server or one of its workers.

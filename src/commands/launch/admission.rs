@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use super::Launch;
 use super::footprint::{footprint, gpu_share, planned_levels};
-use super::{Launch, is_refused};
 use crate::guard::{Circumstances, Judged, Judgement};
 use crate::plan::Knob;
-use crate::report::{self, summary, terminal::say};
+use crate::report::{self, secrets, summary, terminal::say};
 use crate::size::{GIB, Size};
 use crate::state::claims::{Claim, Claims};
 use crate::state::servers::Server;
@@ -46,7 +46,7 @@ fn settle(
             continue;
         }
         rounds += 1;
-        let stays = !launch.habits.is_client && !is_refused(judged);
+        let stays = !launch.habits.is_client && !judged.is_refused();
         if !stays || known.stake(guard.env, &record(launch, judged)) || rounds == MAX_ROUNDS {
             return judgement;
         }
@@ -56,7 +56,7 @@ fn settle(
 fn record(launch: &Launch, judged: &Judged) -> Server {
     let job = &judged.job;
     let loads_now = !launch.habits.loads_later && judged.options.vram.is_none();
-    let mut server = Server::current(launch.tool(), &job.model);
+    let mut server = Server::current(launch.tool(), secrets::url(&job.model));
     server.planned = planned_levels(judged);
     server.claim = loads_now.then(|| Claim::new(&job.request.gpus, &footprint(judged), job.ready_url.clone()));
     server.changes = if judged.is_binding() { report::change_lines(judged) } else { Vec::new() };

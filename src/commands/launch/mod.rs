@@ -43,7 +43,7 @@ fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
     let judged = match judgement {
         Judgement::NoModel if !launch.habits.loads_later => return Err(launch.typed.exec()),
         Judgement::NoModel | Judgement::Unknown(_) => None,
-        Judgement::Judged(judged) if is_refused(&judged) => return Ok(Failure::REFUSED.into()),
+        Judgement::Judged(judged) if judged.is_refused() => return Ok(Failure::REFUSED.into()),
         Judgement::Judged(judged) => Some(judged),
     };
     match launch.wants_supervisor(judged.as_deref()) {
@@ -109,8 +109,4 @@ impl Launch<'_> {
 
 pub(super) fn habits(guard: &Guard) -> Habits {
     guard.tool.map(|tool| (tool.habits)(&guard.typed)).unwrap_or_default()
-}
-
-fn is_refused(judged: &Judged) -> bool {
-    judged.is_binding() && judged.outcome.is_err()
 }

@@ -7,13 +7,13 @@ use nix::sys::signal::Signal;
 
 use super::footprint::planned_levels;
 use super::recovery::{self, Cause};
-use super::{Launch, admission, is_refused};
+use super::{Launch, admission};
 use crate::guard::{Circumstances, Judged, Judgement};
 use crate::launch::{Ending, Failure, Status, Stop, Supervisor, signals};
 use crate::machine::ram_kills;
 use crate::options::Options;
 use crate::plan::Keep;
-use crate::report::{self, terminal::say};
+use crate::report::{self, secrets, terminal::say};
 use crate::size::Size;
 use crate::state::learned;
 use crate::watch::{Action, Event, Watcher};
@@ -146,7 +146,8 @@ impl Session<'_> {
         let total = |(gpu, bytes): (usize, &u64)| bytes.saturating_add(before.get(gpu).copied().unwrap_or(0));
         self.circumstances.shortfall = shortfall.iter().enumerate().map(total).collect();
         let next = self.plan_again()?;
-        match guard.tool.filter(|_| credible).map(|tool| learned::remember(guard.env, tool, &next.job, shortfall)) {
+        let remember = |tool| learned::remember(guard.env, tool, &secrets::url(&next.job.model), &next.job, shortfall);
+        match guard.tool.filter(|_| credible).map(remember) {
             Some(Ok(path)) => {
                 say(format!("note: later launches allow for this too; to forget it, delete {}", path.display()));
                 // From here on it is recalled.
@@ -168,7 +169,7 @@ impl Session<'_> {
             judgement => {
                 report::announce(self.launch.guard, &judgement);
                 let Judgement::Judged(judged) = judgement else { return None };
-                (!is_refused(&judged)).then_some(judged)
+                (!judged.is_refused()).then_some(judged)
             }
         }
     }
