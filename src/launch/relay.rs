@@ -162,6 +162,15 @@ mod tests {
     }
 
     #[test]
+    fn a_phrase_counts_only_shortly_before_the_end() {
+        let counts = |age| {
+            let sighted = Arc::new(Mutex::new(Instant::now().checked_sub(age)));
+            Relay { source: Weak::new(), sighted, done: aside(|| ()) }.finish()
+        };
+        assert_eq!([Duration::ZERO, RECENT].map(counts), [true, false]);
+    }
+
+    #[test]
     fn a_failure_that_the_tool_got_past_does_not_count() {
         assert!(!sights(b"out of memory\nretrying without pipeline parallelism\n"));
         assert!(sights(b"out of memory\nretrying without pipeline parallelism\nout of memory\n"));

@@ -54,6 +54,8 @@ pub struct Habits {
     pub loads_later: bool,
     /// Text on stderr that means it ran out of VRAM.
     pub out_of_memory: &'static [&'static str],
+    /// It may exit 0 after it ran out of VRAM.
+    pub fails_with_zero: bool,
 }
 
 /// A command that loads a model, understood.

@@ -130,6 +130,14 @@ fn there_is_no_retry_while_the_tool_lives_or_after_a_stop_request() {
 }
 
 #[test]
+fn a_clean_stop_is_no_failure_whatever_the_log_quoted() {
+    let (sandbox, tool) = llama_on("3060", &format!("catch; {OUT_OF_MEMORY}; ready; signals 1; exit 0 | exit 7"));
+    let mut guard = supervise(&sandbox);
+    send(tool.wait_for("ready", 1), SIGTERM);
+    assert_eq!((guard.wait().code(), tool.runs().len(), has_learned(&sandbox)), (Some(0), 1, false));
+}
+
+#[test]
 fn a_stop_request_between_the_death_and_the_retry_is_not_lost() {
     let (sandbox, tool) = llama_on("3060", &format!("worker stubborn; {OUT_OF_MEMORY}; exit 1"));
     let mut guard = supervise(&sandbox);

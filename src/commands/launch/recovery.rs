@@ -4,9 +4,10 @@ use nix::sys::signal::Signal;
 
 use super::footprint::footprint;
 use crate::guard::Judged;
-use crate::launch::Ending;
+use crate::launch::{Ending, Status};
 use crate::size::MIB;
 use crate::state::claims;
+use crate::tools::Habits;
 
 /// A failure shows only that the need was above what was free. The first retry leaves this much more, or a tenth of
 /// the need, and the second twice that.
@@ -14,7 +15,7 @@ const LEAST_STEP: u64 = 512 * MIB;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Evidence {
-    /// It said that it was out of memory. Its status does not tell: vLLM may then exit 0.
+    /// It said that it was out of memory, shortly before it failed.
     Said,
     /// llama-server can crash on a failed allocation before its message is written.
     CrashedWhileLoading,
@@ -32,11 +33,13 @@ pub enum Cause {
     },
 }
 
-pub fn evidence(failed: &Judged, ending: &Ending) -> Option<Evidence> {
+pub fn evidence(failed: &Judged, ending: &Ending, habits: Habits) -> Option<Evidence> {
     let crashed = matches!(ending.status.signal(), Some(Signal::SIGSEGV | Signal::SIGABRT | Signal::SIGBUS));
     let sent_away = ending.stop.is_some() || (ending.status.signal().is_some() && !crashed);
+    // We never see a signal that goes to the tool's own pid, and a logged prompt can quote the phrase.
+    let left_cleanly = ending.status == Status::Exited(0) && !habits.fails_with_zero;
     match ending.said_phrase {
-        _ if sent_away => None,
+        _ if sent_away || left_cleanly => None,
         true => Some(Evidence::Said),
         false => {
             (crashed && ending.lasted < claims::load_time(&footprint(failed))).then_some(Evidence::CrashedWhileLoading)

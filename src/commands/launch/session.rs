@@ -135,7 +135,7 @@ impl Session<'_> {
 
     fn diagnose(&self, ending: &Ending) -> Option<Cause> {
         let failed = self.judged.as_deref().filter(|judged| self.launch.can_recover(judged))?;
-        let evidence = recovery::evidence(failed, ending)?;
+        let evidence = recovery::evidence(failed, ending, self.launch.habits)?;
         let Judgement::Judged(fresh) = self.launch.guard.judge(&self.circumstances) else { return None };
         recovery::cause(failed, &fresh, evidence, self.retries + 1)
     }

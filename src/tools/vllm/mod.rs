@@ -88,6 +88,6 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
 fn habits(command: &CommandLine) -> Habits {
     match purpose(command) {
         Purpose::NoModel => Habits::default(),
-        _ => Habits { has_workers: true, out_of_memory: OUT_OF_MEMORY, ..Habits::default() },
+        _ => Habits { has_workers: true, out_of_memory: OUT_OF_MEMORY, fails_with_zero: true, ..Habits::default() },
     }
 }
