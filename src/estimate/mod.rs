@@ -37,6 +37,8 @@ pub struct GpuUse {
     pub file: u64,
     /// The part of the first four that the tool's own fitter does not count: scratch, a projector, a draft model.
     pub unseen_by_fitter: u64,
+    /// The part of the first four that may be taken only once requests come: scratch, and a projector's buffer.
+    pub late: u64,
 }
 
 impl GpuUse {

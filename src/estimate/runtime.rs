@@ -23,9 +23,13 @@ pub fn allowance(gpu: &Gpu) -> u64 {
             // A loaded model is reported to add up to 136 MiB beyond its buffers; the rest is for graphs.
             // Nothing is published for Metal, so it is charged the same.
             Vendor::Nvidia | Vendor::Apple => 192 * MIB,
-            // ROCm builds keep the scratch buffers that they outgrow: about 500 MiB over a very long prompt.
-            Vendor::Amd => 512 * MIB,
+            Vendor::Amd => outgrown_scratch(gpu),
         }
+}
+
+/// ROCm builds keep the scratch buffers that they outgrow: about 500 MiB over a very long prompt.
+pub fn outgrown_scratch(gpu: &Gpu) -> u64 {
+    if gpu.vendor == Vendor::Amd { 512 * MIB } else { 0 }
 }
 
 /// Mostly a stack for each thread that the card can hold at once, so it grows with the multiprocessors.

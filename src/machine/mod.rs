@@ -37,7 +37,7 @@ pub struct Gpu {
     /// The part of `total` that the driver keeps, and hides from programs.
     pub reserved: u64,
     pub free: u64,
-    /// Taken off `free` for launches that are still loading. The driver, and so a tool, counts it as free.
+    /// Taken off `free` for what other guarded servers have yet to take. The driver, and so a tool, counts it as free.
     pub claimed: u64,
     /// CUDA compute capability, as in 89 for 8.9.
     pub capability: Option<u32>,

@@ -1,4 +1,7 @@
-//! VRAM that launches in progress will take, so that two of them never count the same free memory.
+//! VRAM that guarded servers have yet to take, so that two of them never count the same free memory.
+//!
+//! A server claims its whole footprint while it loads. After that, and for as long as it lives, it claims only what
+//! comes with use: the footprint is an upper bound, and the rest of it may never be taken.
 //!
 //! Planning takes no lock. A launch notes the claims that it started from, and stakes its own only if none has been
 //! added since; otherwise it plans again.
@@ -28,7 +31,7 @@ const LOAD_RATE: u64 = 50 * MIB;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     parts: Vec<Part>,
-    /// In seconds since 1970.
+    /// When the load counts as over, in seconds since 1970; 0 once the server was seen to be ready.
     until: u64,
     ready_url: Option<String>,
 }
@@ -37,21 +40,33 @@ pub struct Claim {
 struct Part {
     gpu: String,
     bytes: u64,
+    /// How much of that may be taken after the load.
+    #[serde(default)]
+    late: u64,
     /// What will be free once this and all earlier claims are taken up.
     leaves: u64,
 }
 
 impl Claim {
-    /// `bytes` for each of `gpus`.
-    pub fn new(gpus: &[Gpu], bytes: &[u64], ready_url: Option<String>) -> Self {
-        let part =
-            |(gpu, &bytes): (&Gpu, _)| Part { gpu: gpu.id.clone(), bytes, leaves: gpu.free.saturating_sub(bytes) };
-        let parts = gpus.iter().zip(bytes).map(part).filter(|part| part.bytes > 0).collect();
+    /// `bytes` and `late` for each of `gpus`.
+    pub fn new(gpus: &[Gpu], bytes: &[u64], late: &[u64], ready_url: Option<String>) -> Self {
+        let part = |((gpu, &bytes), &late): ((&Gpu, _), _)| Part {
+            gpu: gpu.id.clone(),
+            bytes,
+            late,
+            leaves: gpu.free.saturating_sub(bytes),
+        };
+        let parts = gpus.iter().zip(bytes).zip(late).map(part).filter(|part| part.bytes > 0).collect();
         Self { parts, until: now() + load_time(bytes).as_secs(), ready_url }
     }
 
+    fn is_loading(&self) -> bool {
+        self.until > now()
+    }
+
+    /// Its part on this GPU, if that is still in force.
     fn on(&self, gpu: &str) -> Option<&Part> {
-        self.parts.iter().find(|part| part.gpu == gpu)
+        self.parts.iter().find(|part| part.gpu == gpu && (part.late > 0 || self.is_loading()))
     }
 
     fn is_served(&self, deadline: Instant) -> bool {
@@ -81,21 +96,22 @@ impl Claims {
 
     fn in_folder(folder: &Path) -> Self {
         let mut servers = servers::read_all(folder);
-        let in_force = |claim: &Claim| claim.until > now();
-        servers.retain(|server| !server.owns(std::process::id()) && server.claim.as_ref().is_some_and(in_force));
+        servers.retain(|server| server.claim.is_some() && !server.owns(std::process::id()));
         Self(servers)
     }
 
-    /// Those of servers that are still loading. Nothing of ours is left after an `exec`, so it is we who ask.
+    /// Asks the servers that were loading whether they still are. Nothing of ours is left after an `exec` to tell us.
     ///
     /// Call it before reading the machine, or a server that gets ready in between shows in neither.
     pub fn pending(env: &Env) -> Self {
         let Some(folder) = servers::folder(env) else { return Self::default() };
         let (Self(mut servers), deadline) = (Self::in_folder(&folder), Instant::now() + READY_PATIENCE);
-        servers.retain_mut(|server| {
-            let served = server.claim.take_if(|claim| claim.is_served(deadline));
-            served.inspect(|_| server.write(&folder)).is_none()
-        });
+        for server in &mut servers {
+            if let Some(claim) = server.claim.as_mut().filter(|claim| claim.is_loading() && claim.is_served(deadline)) {
+                claim.until = 0;
+                server.write(&folder);
+            }
+        }
         Self(servers)
     }
 
@@ -105,10 +121,9 @@ impl Claims {
             let claimed = self.outstanding(gpu).min(gpu.free);
             if claimed > 0 {
                 (gpu.free, gpu.claimed) = (gpu.free - claimed, claimed);
-                let names: Vec<_> =
-                    self.on(gpu).map(|(server, _)| format!("{} (pid {})", server.tool, server.pid)).collect();
-                let text =
-                    format!("{} of {} is set aside for {}, still loading", Size(claimed), gpu.name, names.join(", "));
+                let owing = self.on(gpu).filter(|(server, part)| to_come(server, part, gpu) > 0);
+                let names: Vec<_> = owing.map(|(server, _)| claimant(server)).collect();
+                let text = format!("{} of {} is set aside for {}", Size(claimed), gpu.name, names.join("; "));
                 machine.notes.push(Note::Info(text));
             }
         }
@@ -119,11 +134,7 @@ impl Claims {
     }
 
     fn outstanding(&self, gpu: &Gpu) -> u64 {
-        let held_by = |server: &Server| -> u64 {
-            gpu.holders.iter().filter(|holder| server.owns(holder.pid)).filter_map(|holder| holder.bytes).sum()
-        };
-        let to_come = self.on(gpu).map(|(server, part)| part.bytes.saturating_sub(held_by(server)));
-        let to_come = to_come.fold(0, u64::saturating_add);
+        let to_come = self.on(gpu).map(|(server, part)| to_come(server, part, gpu)).fold(0, u64::saturating_add);
         // In a container or under WSL the driver does not say whose memory is whose. There, the fall in free memory
         // since the claim is taken for the claimants' own.
         let knows_holders = gpu.holders.iter().any(|holder| holder.bytes.and(Process::find(holder.pid)).is_some());
@@ -141,12 +152,32 @@ impl Claims {
         let wanted = server.claim.iter().flat_map(|claim| &claim.parts);
         let competes =
             |other: &Server| wanted.clone().any(|part| other.claim.iter().any(|claim| claim.on(&part.gpu).is_some()));
-        let overtaken = Self::in_folder(&folder).0.iter().any(|other| !self.0.contains(other) && competes(other));
+        let overtaken = Self::in_folder(&folder).0.iter().any(|other| !self.include(other) && competes(other));
         if !overtaken {
             server.write(&folder);
         }
         !overtaken
     }
+
+    /// Getting ready makes no new claim.
+    fn include(&self, other: &Server) -> bool {
+        let same_parts = |known: &Server| known.claim.iter().zip(&other.claim).any(|(a, b)| a.parts == b.parts);
+        self.0.iter().any(|known| known.pid == other.pid && same_parts(known))
+    }
+}
+
+fn is_loading(server: &Server) -> bool {
+    server.claim.as_ref().is_some_and(Claim::is_loading)
+}
+
+fn to_come(server: &Server, part: &Part, gpu: &Gpu) -> u64 {
+    let held = gpu.holders.iter().filter(|holder| server.owns(holder.pid)).filter_map(|holder| holder.bytes).sum();
+    part.bytes.saturating_sub(held).min(if is_loading(server) { part.bytes } else { part.late })
+}
+
+fn claimant(server: &Server) -> String {
+    let why = if is_loading(server) { "still loading" } else { "which takes more as it is used" };
+    format!("{} (pid {}), {why}", server.tool, server.pid)
 }
 
 /// The kernel drops the lock with its holder, so there is none to go stale.

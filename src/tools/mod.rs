@@ -52,6 +52,8 @@ pub struct Habits {
     pub is_client: bool,
     /// It loads models on demand and outlives a failed load, so its plan is no claim on VRAM.
     pub loads_later: bool,
+    /// It gives its VRAM back while it is idle, and takes it again unasked.
+    pub sleeps: bool,
     /// Text on stderr that means it ran out of VRAM.
     pub out_of_memory: &'static [&'static str],
     /// It may exit 0 after it ran out of VRAM.

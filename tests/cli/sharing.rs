@@ -62,21 +62,58 @@ impl Card {
         parts.iter().sum::<u64>() / MIB
     }
 
+    /// In MiB, the scratch that the one server has recorded.
+    fn late(&self) -> u64 {
+        let record: Value = serde_json::from_slice(&fs::read(self.record()).unwrap()).unwrap();
+        record["claim"]["parts"][0]["late"].as_u64().unwrap() / MIB
+    }
+
     fn record(&self) -> PathBuf {
         fs::read_dir(self.sandbox.path("run/vramguard")).unwrap().next().unwrap().unwrap().path()
     }
 }
 
 #[test]
-fn a_launch_claims_its_need_until_it_is_ready() {
+fn a_launch_claims_its_need_until_it_is_ready_and_then_its_scratch() {
     for mode in ["--mode exec", "--mode supervise"] {
         let card = Card::new("ready; linger");
         let _loading = card.start(mode);
         assert_eq!(card.free(), ALL_FREE - card.itemised());
         card.health.1.store(200, Ordering::Relaxed);
-        assert_eq!(card.free(), ALL_FREE);
+        assert!((1..100).contains(&card.late()));
+        assert_eq!(card.free(), ALL_FREE - card.late());
         card.health.1.store(503, Ordering::Relaxed);
-        assert_eq!(card.free(), ALL_FREE, "a claim that has ended stays so");
+        assert_eq!(card.free(), ALL_FREE - card.late(), "a load that has ended stays so");
+    }
+}
+
+#[test]
+fn a_ready_servers_claim_shrinks_as_its_scratch_grows_and_ends_with_it() {
+    for holders_are_known in [true, false] {
+        let mut card = Card::new("ready; linger");
+        let (server, whole) = (card.start(""), card.itemised());
+        let holder = if holders_are_known { server.pid() } else { i32::MAX }.cast_unsigned();
+        card.health.1.store(200, Ordering::Relaxed);
+        for (held, set_aside) in [(whole - 500, card.late()), (whole - 10, 10), (whole + 10, 0)] {
+            card.sandbox.release();
+            card.sandbox.hold(holder, 0, held);
+            assert_eq!(card.free(), ALL_FREE - held - set_aside);
+        }
+        card.sandbox.release();
+        drop(server);
+        assert_eq!(card.free(), ALL_FREE);
+    }
+}
+
+#[test]
+fn a_server_that_sleeps_keeps_room_to_wake() {
+    for (seconds, sleeps) in [(60, true), (-1, false)] {
+        let card = Card::new("ready; linger");
+        let _asleep =
+            Running::start(&card.sandbox, &format!("vramguard {} --sleep-idle-seconds {seconds}", card.serve()));
+        card.tool.wait_for("ready", 1);
+        card.health.1.store(200, Ordering::Relaxed);
+        assert_eq!(card.free() == ALL_FREE - card.itemised(), sleeps);
     }
 }
 
@@ -109,14 +146,15 @@ fn a_dead_processs_claim_is_void_and_cleared_away() {
 }
 
 #[test]
-fn a_claim_is_void_when_its_time_is_up_or_its_pid_is_anothers() {
+fn a_load_is_over_when_its_time_is_up_and_a_claim_void_when_its_pid_is_anothers() {
     for (field, value) in [("/claim/until", 1), ("/started", 1), ("/version", 2)] {
         let card = Card::new("ready; linger");
         let _loading = card.start("");
         let mut record: Value = serde_json::from_slice(&fs::read(card.record()).unwrap()).unwrap();
         *record.pointer_mut(field).unwrap() = value.into();
         fs::write(card.record(), record.to_string()).unwrap();
-        assert_eq!(card.free(), ALL_FREE, "{field}");
+        let scratch = if field == "/claim/until" { card.late() } else { 0 };
+        assert_eq!(card.free(), ALL_FREE - scratch, "{field}");
     }
 }
 

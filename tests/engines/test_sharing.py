@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 
 import simgpu
-from launches import LLAMA, WHOLE_MODEL, free_ports, launch
+import trial
+from launches import LLAMA, MODEL, PATIENCE, WHOLE_MODEL, free_ports, launch
 
 
 def test_three_servers_at_the_same_instant_all_come_up(guard, env):
@@ -18,3 +19,18 @@ def test_three_servers_at_the_same_instant_all_come_up(guard, env):
                 server.wait_until_ready()
             assert all(server.process.poll() is None for server in servers)
             assert sorted("vramguard: fits" in server.log for server in servers) == [False, True, True]
+
+
+def test_a_second_server_leaves_the_first_room_to_fill_its_context(guard, env):
+    """A quantised cache is unpacked into scratch, which a server does not hold yet when it is ready."""
+    command = [guard, LLAMA, "-m", MODEL, "-c", "131072", "-ngl", "99", "--no-warmup", "-ctk", "q8_0", "-ctv", "q8_0"]
+    with simgpu.machine(["3090"]) as machine, ExitStack() as stack:
+        servers = []
+        for port in free_ports(2):
+            servers.append(stack.enter_context(launch([*command, "--port", port], machine.env | env, port)))
+            servers[-1].wait_until_ready()
+        for server in reversed(servers):
+            tokens = trial.call(server.port, "/props")["default_generation_settings"]["n_ctx"] - 64
+            reply = trial.call(server.port, "/completion", {"prompt": [300] * tokens, "n_predict": 1}, PATIENCE)
+            assert reply["tokens_evaluated"] == tokens
+        assert "which takes more as it is used" in servers[1].log

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Launch;
-use super::footprint::{footprint, gpu_share, planned_levels};
+use super::footprint::{footprint, gpu_share, late_part, planned_levels};
 use crate::guard::{Circumstances, Judged, Judgement};
 use crate::plan::Knob;
 use crate::report::{self, secrets, summary, terminal::say};
@@ -58,7 +58,8 @@ fn record(launch: &Launch, judged: &Judged) -> Server {
     let loads_now = !launch.habits.loads_later && judged.options.vram.is_none();
     let mut server = Server::current(launch.tool(), secrets::url(&job.model));
     server.planned = planned_levels(judged);
-    server.claim = loads_now.then(|| Claim::new(&job.request.gpus, &footprint(judged), job.ready_url.clone()));
+    let late = late_part(judged, launch.habits);
+    server.claim = loads_now.then(|| Claim::new(&job.request.gpus, &footprint(judged), &late, job.ready_url.clone()));
     server.changes = if judged.is_binding() { report::change_lines(judged) } else { Vec::new() };
     server
 }

@@ -1,13 +1,15 @@
 //! The VRAM that a command will really take. A margin is room left over, so it is no part of that.
 
+use crate::estimate::Usage;
 use crate::guard::Judged;
+use crate::plan::Plan;
+use crate::tools::Habits;
 
 /// In bytes, on each of the job's GPUs.
 pub fn footprint(judged: &Judged) -> Vec<u64> {
     let request = &judged.job.request;
-    let plan = judged.outcome.as_ref().ok().filter(|_| judged.is_binding());
+    let (plan, usage) = (binding_plan(judged), usage(judged));
     let settings = plan.map_or(&request.asked, |plan| &plan.settings);
-    let usage = plan.map_or_else(|| request.workload.usage(settings), |plan| plan.usage.clone());
     let on_gpu = |index: usize| {
         let (gpu, used) = (&request.gpus[index], &usage.gpus[index]);
         let estimate = used.itemised().saturating_add(judged.budget.gpus[index].shortfall);
@@ -20,6 +22,20 @@ pub fn footprint(judged: &Judged) -> Vec<u64> {
         }
     };
     (0..request.gpus.len()).map(on_gpu).collect()
+}
+
+/// The part of the footprint that a server may not hold yet when it is ready.
+pub fn late_part(judged: &Judged, habits: Habits) -> Vec<u64> {
+    if habits.sleeps { footprint(judged) } else { usage(judged).gpus.iter().map(|used| used.late).collect() }
+}
+
+fn binding_plan(judged: &Judged) -> Option<&Plan> {
+    judged.outcome.as_ref().ok().filter(|_| judged.is_binding())
+}
+
+fn usage(judged: &Judged) -> Usage {
+    let request = &judged.job.request;
+    binding_plan(judged).map_or_else(|| request.workload.usage(&request.asked), |plan| plan.usage.clone())
 }
 
 pub fn gpu_share(total: u64, percent: f64) -> u64 {

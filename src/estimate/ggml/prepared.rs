@@ -41,6 +41,7 @@ impl Workload for Prepared {
         // The engine makes a context on each GPU that it lists, if only to ask what is free.
         for (used, gpu) in usage.gpus.iter_mut().zip(&self.load.gpus) {
             used.runtime = if used.itemised() > 0 { runtime::allowance(gpu) } else { runtime::context(gpu) };
+            used.late += if used.late > 0 { runtime::outgrown_scratch(gpu) } else { 0 };
         }
         usage
     }
@@ -102,6 +103,7 @@ impl Prepared {
                 runtime: 0,
                 file: whole(share * self.load.model.file_bytes as f64),
                 unseen_by_fitter: whole(unseen + (buffers - 1.0) * buffer),
+                late: whole(contexts * pool),
             }
         };
         let gpus = devices.gpus.iter().zip(&self.load.gpus).map(used).collect();
@@ -157,7 +159,7 @@ impl Prepared {
         let compute = whole(projector::compute(encoder, self.quirks, flash));
         let file = separate.map_or(0, |projector| projector.file_bytes);
         match usage.gpus.first_mut().filter(|_| settings.projector_on_gpu) {
-            Some(first) => add_side(first, GpuUse { weights, compute, file, ..GpuUse::default() }),
+            Some(first) => add_side(first, GpuUse { weights, compute, file, late: compute, ..GpuUse::default() }),
             None => usage.ram.resident += weights + compute,
         }
     }
@@ -190,6 +192,7 @@ fn add_side(used: &mut GpuUse, side: GpuUse) {
     used.cache += side.cache;
     used.compute += side.compute;
     used.file += side.file;
+    used.late += side.late;
     used.unseen_by_fitter += side.itemised();
 }
 

@@ -171,6 +171,7 @@ impl Paged {
             // A checkpoint that is cast as it loads counts at the size that it has then.
             file: weights,
             unseen_by_fitter: 0,
+            late: 0,
         };
         (used, offloaded)
     }

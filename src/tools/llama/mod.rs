@@ -14,6 +14,8 @@ mod remarks;
 mod settings;
 mod write;
 
+use std::ffi::OsString;
+
 use anyhow::{Result, bail, ensure};
 
 use self::args::Args;
@@ -34,7 +36,7 @@ pub static TOOL: Tool = Tool {
     name: "llama-server",
     recognises: |command| command.name() == "llama" || command.name().starts_with("llama-server"),
     read,
-    habits: |_| Habits { out_of_memory: OUT_OF_MEMORY, ..Habits::default() },
+    habits: |command| Habits { sleeps: sleeps(command), out_of_memory: OUT_OF_MEMORY, ..Habits::default() },
     secret_flags: &["--api-key", "-hft", "--hf-token"],
 };
 
@@ -47,6 +49,11 @@ pub const OUT_OF_MEMORY: &[&str] = &[
     "ErrorOutOfDeviceMemory",
     "error: failed to allocate buffer, size",
 ];
+
+fn sleeps(command: &CommandLine) -> bool {
+    let is_flag = |pair: &&[OsString]| pair[0].to_string_lossy().replace('_', "-") == "--sleep-idle-seconds";
+    command.args.windows(2).rfind(is_flag).is_some_and(|pair| pair[1] != "-1")
+}
 
 fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     let first_word = command.args.first().and_then(|word| word.to_str());
