@@ -15,8 +15,6 @@ use crate::launch::find;
 use crate::report::terminal::{plain, print, say};
 use crate::tools::TOOLS;
 
-const OWN_NAME: &str = env!("CARGO_PKG_NAME");
-
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -61,14 +59,8 @@ pub fn run(args: &Args, env: &Env) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Our binary by the name that `PATH` knows it under. Package managers keep that across upgrades, and not its target.
-pub fn own_path(env: &Env) -> Result<PathBuf> {
-    let on_path = find::on_path(OWN_NAME.as_ref(), env).find(|path| path.is_absolute() && find::is_shim(path));
-    on_path.map_or_else(|| std::env::current_exe().context("cannot find vramguard's own file"), Ok)
-}
-
 fn install(shims: &[Shim], folder: &Path, env: &Env) -> Result<ExitCode> {
-    let target = own_path(env)?;
+    let target = find::own_path(env)?;
     fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;
     let (foreign, ours): (Vec<_>, Vec<_>) = shims.iter().partition(|shim| shim.state() == State::Foreign);
     for shim in &ours {
@@ -150,12 +142,9 @@ enum Reach {
 
 impl Shim {
     fn state(&self) -> State {
-        // A link to a vramguard that has since moved is still ours.
-        let target = fs::read_link(&self.path).unwrap_or_default();
-        let links_to_us = target.file_name().is_some_and(|name| name == OWN_NAME);
         match self.path.symlink_metadata() {
             Err(_) => State::Absent,
-            Ok(_) if links_to_us || find::is_shim(&self.path) => State::Ours,
+            Ok(_) if find::is_shim(&self.path) => State::Ours,
             Ok(_) => State::Foreign,
         }
     }

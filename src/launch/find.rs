@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
 use nix::unistd::{AccessFlags, access};
 
 use super::Failure;
@@ -13,6 +14,7 @@ use crate::command::CommandLine;
 use crate::env::Env;
 use crate::files;
 
+pub const OWN_NAME: &str = env!("CARGO_PKG_NAME");
 /// A script with this near its start is one of our shims.
 pub const SHIM_MARKER: &str = "# vramguard shim";
 const SCRIPT_HEAD: u64 = 4096;
@@ -56,12 +58,21 @@ pub fn on_path<'a>(name: &'a OsStr, env: &'a Env) -> impl Iterator<Item = PathBu
 
 /// Whether the command is vramguard itself, as when a profile and a script each put it in front.
 pub fn is_guard(command: &CommandLine) -> bool {
-    command.name() == env!("CARGO_PKG_NAME")
+    command.name() == OWN_NAME
 }
 
-/// Whether running this file only leads back here: it is our own binary, or one of our scripts.
+/// Whether running this file only leads back here: it is our own binary, a link to any copy of it (even one that has
+/// moved), or one of our scripts.
 pub fn is_shim(path: &Path) -> bool {
-    is_own_binary(path) || script_head(path).is_some_and(|head| head.contains(SHIM_MARKER))
+    is_own_binary(path)
+        || path.read_link().is_ok_and(|target| target.ends_with(OWN_NAME))
+        || script_head(path).is_some_and(|head| head.contains(SHIM_MARKER))
+}
+
+/// Our binary by the name that `PATH` knows it under. Package managers keep that across upgrades, and not its target.
+pub fn own_path(env: &Env) -> Result<PathBuf> {
+    let on_path = on_path(OWN_NAME.as_ref(), env).find(|path| path.is_absolute() && is_own_binary(path));
+    on_path.map_or_else(|| std::env::current_exe().context("cannot find vramguard's own file"), Ok)
 }
 
 fn is_own_binary(path: &Path) -> bool {

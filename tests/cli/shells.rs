@@ -103,6 +103,22 @@ fn list_says_what_defeats_a_shim_and_install_mends_a_broken_one() {
 }
 
 #[test]
+fn a_second_copy_knows_the_firsts_shims_and_its_own_name() {
+    let (mut sandbox, _) = installed();
+    sandbox.run("shims install --dir links");
+    assert!(shell(sandbox.set("GUARD", BINARY), "sh", r#"mkdir new && cp "$GUARD" new/"#).status == Some(0));
+    let said = |line: &str| shell(&sandbox, "sh", &format!("PATH=$HOME/links:$PATH; {line}")).stdout;
+    assert_eq!(
+        said("new/vramguard shims list --dir links llama-server"),
+        "llama-server  in effect, for ~/bin/llama-server\n"
+    );
+    for folder in ["new", "bin"] {
+        let unit = said(&format!("{folder}/vramguard systemd {TOO_LARGE}"));
+        assert!(unit.contains(&format!("ExecStart=~/{folder}/vramguard ~/bin/{TOO_LARGE}\n")), "{unit}");
+    }
+}
+
+#[test]
 fn every_way_in_checks_once_and_runs_the_same_command() {
     let (sandbox, tool) = installed();
     sandbox.run("shims install --dir links");

@@ -4,13 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use super::shims::own_path;
 use crate::env::Env;
-use crate::launch::find;
+use crate::launch::find::{self, OWN_NAME};
 use crate::report::terminal::print;
 use crate::tools::TOOLS;
-
-const OWN_NAME: &str = env!("CARGO_PKG_NAME");
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Shell {
@@ -38,7 +35,7 @@ pub fn run(shell: Shell, mut grammar: clap::Command, env: &Env) -> Result<ExitCo
 
 /// The shell word that runs this binary: its name if `PATH` leads here, and otherwise its path.
 fn program(env: &Env) -> Result<String> {
-    let path = own_path(env)?;
+    let path = find::own_path(env)?;
     if find::on_path(OWN_NAME.as_ref(), env).next().as_ref() == Some(&path) {
         return Ok(OWN_NAME.into());
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::guard::{Circumstances, Guard, Judged, Judgement};
-use crate::launch::LONGEST_CLEANUP;
+use crate::launch::{LONGEST_CLEANUP, find};
 use crate::report::secrets;
 use crate::report::terminal::{self, plain, say};
 use crate::size::GIB;
@@ -86,7 +86,8 @@ impl Unit<'_> {
             say("warning: the command does not fit what is free now; `vramguard check` says why");
         }
         let is_private = |own: std::path::PathBuf| self.guard.env.home().is_some_and(|home| own.starts_with(home));
-        if self.kind == Kind::DropIn && std::env::current_exe().is_ok_and(is_private) {
+        let mut link_and_file = find::own_path(self.guard.env).into_iter().chain(std::env::current_exe());
+        if self.kind == Kind::DropIn && link_and_file.any(is_private) {
             say(
                 "warning: the user `ollama` may be unable to run vramguard in your home; copy it to /usr/local/bin first",
             );
@@ -151,7 +152,7 @@ impl Unit<'_> {
             Some(found) => std::path::absolute(found)?.into_os_string(),
             None => typed.program.clone(),
         };
-        let mut words = vec![syntax::quoted(std::env::current_exe().context("cannot find our own file")?.as_ref())];
+        let mut words = vec![syntax::quoted(find::own_path(self.guard.env)?.as_ref())];
         words.extend(self.own_args.iter().chain([&program]).map(|word| syntax::argument(word)));
         for (word, hidden) in typed.args.iter().zip(secrets::hidden(typed, *tool).args) {
             words.push(if *word == hidden {
