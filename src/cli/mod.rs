@@ -17,7 +17,7 @@ use crate::commands::{check, init, launch, man, shims, status, systemd, watch};
 use crate::env::Env;
 use crate::guard::Guard;
 use crate::launch::{Failure, keeper};
-use crate::options::Sources;
+use crate::options::{Loss, Problem, Sources, values};
 use crate::report::terminal::{self, BOLD, say};
 use crate::tools::Tool;
 
@@ -90,11 +90,9 @@ fn launch(typed: CommandLine, sources: impl FnOnce() -> Sources, env: &Env) -> E
 
 /// Any word can be a tool, so a misspelt command shows only as one that is not found.
 fn suggest_for(word: &str) {
-    const ALIKE: f64 = 0.8;
     let grammar = grammar_for_completions();
     let names = grammar.get_subcommands().map(clap::Command::get_name);
-    let nearest = names.map(|name| (strsim::jaro(word, name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
-    if let Some((ALIKE.., name)) = nearest {
+    if let Some(name) = values::nearest(word, names) {
         say(format_args!("hint: the nearest command is `vramguard {name}`"));
     }
 }
@@ -106,13 +104,20 @@ fn is_off(env: &Env) -> bool {
 
 /// A mistake in a variable or the config must not keep a server from starting.
 fn forgiving(sources: Sources) -> Sources {
-    sources.problems.iter().for_each(|problem| say(format_args!("warning: {problem} (ignored)")));
+    for Problem { text, loss } in &sources.problems {
+        let ignored = match loss {
+            Loss::Itself => "ignored",
+            Loss::Section => "the whole section is ignored",
+            Loss::File => "the whole file is ignored",
+        };
+        say(format_args!("warning: {text} ({ignored})"));
+    }
     sources
 }
 
 /// Where no server is at stake, a result from half a config would only mislead.
 fn strictly(sources: Sources, run: impl FnOnce(&Sources) -> Result<ExitCode>) -> Result<ExitCode> {
-    sources.problems.iter().for_each(say);
+    sources.problems.iter().for_each(|problem| say(&problem.text));
     if sources.problems.is_empty() { run(&sources) } else { Ok(ExitCode::from(WRONG_USAGE)) }
 }
 

@@ -9,7 +9,7 @@ use serde::de::IntoDeserializer;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Assignment, Options, SETTINGS, Shape, values};
+use super::{Assignment, Loss, Options, Problem, SETTINGS, Shape, values};
 use crate::size::MIB;
 use crate::{files, watch};
 
@@ -25,7 +25,7 @@ pub struct Config {
     /// By pattern, in the file's order.
     models: Vec<(String, Section)>,
     watch: watch::Config,
-    pub problems: Vec<String>,
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,7 +45,9 @@ impl Config {
     pub fn read(file: &Path, home: Option<&Path>) -> Self {
         match files::read_text(file, SIZE_LIMIT) {
             Ok(text) => Self::parse(&text, file, home),
-            Err(error) => Self { problems: vec![format!("{error:#}")], ..Self::default() },
+            Err(error) => {
+                Self { problems: vec![Problem { text: format!("{error:#}"), loss: Loss::File }], ..Self::default() }
+            }
         }
     }
 
@@ -53,7 +55,7 @@ impl Config {
         let mut parser = Parser { text, file, home, config: Self::default() };
         match DeTable::parse(text) {
             Ok(table) => parser.config.defaults = parser.section(table.get_ref(), Scope::Top),
-            Err(error) => parser.report(error.span().unwrap_or_default().start, error.message()),
+            Err(error) => parser.report(error.span().unwrap_or_default().start, error.message(), Loss::File),
         }
         parser.config
     }
@@ -79,10 +81,10 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    fn report(&mut self, offset: usize, problem: impl Display) {
+    fn report(&mut self, offset: usize, problem: impl Display, loss: Loss) {
         if self.config.problems.len() < MAX_PROBLEMS {
             let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-            self.config.problems.push(format!("{}:{line}: {problem:#}", self.file.display()));
+            self.config.problems.push(Problem { text: format!("{}:{line}: {problem:#}", self.file.display()), loss });
         }
     }
 
@@ -92,7 +94,8 @@ impl Parser<'_> {
         entries.sort_by_key(|(key, _)| key.span().start);
         for (key, value) in entries {
             if let Err(error) = visit(self, key.get_ref(), value) {
-                self.report(key.span().start, error);
+                let loss = if value.get_ref().is_table() { Loss::Section } else { Loss::Itself };
+                self.report(key.span().start, error, loss);
             }
         }
     }
@@ -134,7 +137,9 @@ impl Parser<'_> {
                 watch.paths().for_each(|path| *path = self.anchored(path));
                 self.config.watch = watch;
             }
-            Err(error) => self.report(error.span().unwrap_or(value.span()).start, reworded(error.message())),
+            Err(error) => {
+                self.report(error.span().unwrap_or(value.span()).start, reworded(error.message()), Loss::Section)
+            }
         }
     }
 
@@ -195,8 +200,7 @@ fn stray(key: &str, value: &DeValue, scope: Scope) -> String {
 }
 
 fn unknown(kind: &str, name: &str, known: &[impl AsRef<str>]) -> String {
-    let likeness = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), other);
-    let nearest = known.iter().map(AsRef::as_ref).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let nearest = values::nearest(name, known.iter().map(AsRef::as_ref));
     format!("unknown {kind} `{name}`{}", nearest.map(|key| format!("; the nearest is `{key}`")).unwrap_or_default())
 }
 
@@ -212,10 +216,15 @@ fn reworded(message: &str) -> String {
     }
 }
 
-/// Whether a pattern in lower case matches the model as the user named it, or its last part.
+/// Whether a pattern in lower case matches the model as the user named it, or its last part. A GGUF file's ending and
+/// its shard's number may be left out.
 fn names(pattern: &str, model: &str) -> bool {
     let model = model.trim_end_matches('/').to_lowercase();
-    matches(pattern, &model) || model.rsplit_once('/').is_some_and(|(_, last)| matches(pattern, last))
+    let stem = model.strip_suffix(".gguf");
+    let unsharded = stem.and_then(|stem| Some(stem.rsplit_once("-00001-of-")?.0));
+    let is_named =
+        |name: &str| matches(pattern, name) || name.rsplit_once('/').is_some_and(|(_, last)| matches(pattern, last));
+    [Some(model.as_str()), stem, unsharded].into_iter().flatten().any(is_named)
 }
 
 /// `*` stands for any text. Every other character is itself, since names hold dots, brackets and slashes.
@@ -233,9 +242,12 @@ mod tests {
     #[test]
     fn a_pattern_matches_the_whole_name_or_its_last_part() {
         let model = "/models/Qwen3-14B-Q4_K_M.gguf";
-        for pattern in ["qwen3-14b-q4_k_m.gguf", "qwen3*", "*14b*.gguf", "/models/*", "*", "q*3*q4*"] {
+        for pattern in
+            ["qwen3-14b-q4_k_m.gguf", "qwen3-14b-q4_k_m", "qwen3*", "*14b*.gguf", "/models/*", "*", "q*3*q4*"]
+        {
             assert!(names(pattern, model), "{pattern}");
         }
+        assert!(names("big-q8_0", "big-Q8_0-00001-of-00003.gguf"));
         for pattern in ["qwen3", "*8b*", "models/*", "*q4*14b*", "*.gguf*.gguf", ""] {
             assert!(!names(pattern, model), "{pattern}");
         }

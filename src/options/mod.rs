@@ -69,8 +69,22 @@ pub struct Sources {
     config: Config,
     /// The variables, then the options typed.
     overrides: Vec<Assignment>,
-    /// What was wrong in the variables or the file, and so left out.
-    pub problems: Vec<String>,
+    pub problems: Vec<Problem>,
+}
+
+/// Something wrong in a variable or the config file.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub text: String,
+    pub loss: Loss,
+}
+
+/// What is left out because of a problem.
+#[derive(Clone, Copy, Debug)]
+pub enum Loss {
+    Itself,
+    Section,
+    File,
 }
 
 impl Sources {
@@ -84,7 +98,9 @@ impl Sources {
             let Some(value) = env.get(&variable).filter(|value| !value.is_empty()) else { continue };
             match setting.assign(&value.to_string_lossy()) {
                 Ok(assignment) => sources.overrides.push(assignment),
-                Err(error) => sources.problems.push(format!("{variable}: {error:#}")),
+                Err(error) => {
+                    sources.problems.push(Problem { text: format!("{variable}: {error:#}"), loss: Loss::Itself })
+                }
             }
         }
         sources.overrides.extend(typed);

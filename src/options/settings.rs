@@ -74,7 +74,8 @@ pub static SETTINGS: &[Setting] = &[
         shape: Shape::List("NAME,…"),
         choices: values::variant_names::<Keep>,
         summary: "Never change these, as in ctx,kv",
-        details: "With `all`, a command runs as typed or is refused; `none` undoes a variable or the config.",
+        details: "With `all`, a command keeps its settings or is refused, though flags may be added that keep the \
+                  tool's own auto-fit from cutting them. `none` undoes a variable or the config.",
         set: |options, text| values::keeps(text).map(|keep| options.policy.keep = keep),
     },
     Setting {

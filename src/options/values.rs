@@ -93,6 +93,20 @@ fn not_among(text: &str, names: &[String]) -> anyhow::Error {
     anyhow!("`{text}` is not one of {}", names.join(", "))
 }
 
+/// The name that `word` was most likely meant to be, if any is close.
+pub fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    const ALIKE: f64 = 0.8;
+    const TELLING_START: usize = 3;
+    let word = word.to_lowercase();
+    // A shared start comes first, or `llama` would be nearer to `ollama` than to `llama-server`.
+    let likeness = |name: &str| {
+        let start = word.chars().zip(name.chars()).take_while(|(a, b)| a == b).count();
+        (if start >= TELLING_START { start } else { 0 }, strsim::jaro(&word, name))
+    };
+    let close = names.map(|name| (likeness(name), name)).filter(|&(likeness, _)| likeness >= (0, ALIKE));
+    close.max_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(_, name)| name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

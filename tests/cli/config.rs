@@ -43,7 +43,7 @@ fn sources(sandbox: &Sandbox, variables: &[(&str, &str)]) -> Sources {
     let home = sandbox.path("");
     let variables = variables.iter().map(|(name, value)| (*name, OsStr::new(value)));
     let sources = Sources::read(Vec::new(), None, &variables.chain([("HOME", home.as_os_str())]).collect::<Env>());
-    assert_eq!(sources.problems, [""; 0]);
+    assert!(sources.problems.is_empty(), "{:?}", sources.problems);
     sources
 }
 
@@ -183,6 +183,22 @@ fn a_mistake_does_not_stop_a_launch_and_the_rest_applies() {
     vramguard: warning: VRAMGUARD_MARGIN: `15%` is not `exact` or a factor from 1 to 10 (ignored)
     ");
     assert_eq!(tool.runs(), ["--version"]);
+}
+
+#[test]
+fn a_launch_says_how_much_a_mistake_costs() {
+    let mut sandbox = Sandbox::new();
+    FakeTool::install(&mut sandbox, "llama-server");
+    let said = ["margin = 1.1\nreserve = 1G", "[tools.llama]", "[watch]\nenabeld = true", "colour = 1"].map(|text| {
+        sandbox.write("c.toml", text);
+        sandbox.run("--config c.toml llama-server --version").stderr
+    });
+    assert_snapshot!(said.concat(), @r"
+    vramguard: warning: c.toml:2: string values must be quoted, expected literal string (the whole file is ignored)
+    vramguard: warning: c.toml:1: unknown tool `llama`; the nearest is `llama-server` (the whole section is ignored)
+    vramguard: warning: c.toml:2: unknown key `enabeld`; the nearest is `enabled` (the whole section is ignored)
+    vramguard: warning: c.toml:1: unknown key `colour` (ignored)
+    ");
 }
 
 #[test]
