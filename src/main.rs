@@ -3,6 +3,6 @@
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
 
-fn main() -> std::process::ExitCode {
+fn main() {
     vramguard::cli::main()
 }

@@ -4,6 +4,7 @@ mod grammar;
 pub mod help;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -16,14 +17,22 @@ use crate::command::CommandLine;
 use crate::commands::{check, init, launch, man, shims, status, systemd, watch};
 use crate::env::Env;
 use crate::guard::Guard;
-use crate::launch::{Failure, keeper};
+use crate::launch::{Failure, Status, keeper};
 use crate::options::{Loss, Problem, Sources, values};
 use crate::report::terminal::{self, BOLD, say};
 use crate::tools::Tool;
 
 const WRONG_USAGE: u8 = 2;
 
-pub fn main() -> ExitCode {
+/// Never by `exit`, which waits for ever on a driver that hung while it was being loaded.
+pub fn main() -> ! {
+    let status = dispatch();
+    let _ = std::io::stdout().flush();
+    // An `ExitCode` can be compared, but not read.
+    Status::Exited((0..=u8::MAX).find(|&code| status == code.into()).unwrap_or(Failure::REFUSED)).imitate()
+}
+
+fn dispatch() -> ExitCode {
     if let Some(status) = keeper::run_if_called() {
         return status;
     }

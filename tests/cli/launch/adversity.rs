@@ -127,3 +127,15 @@ fn with_a_driver_that_hangs_when_asked() {
 fn with_a_driver_that_hangs_when_loaded() {
     with_a_driver_stuck_on("sim/gpus");
 }
+
+#[test]
+fn every_other_command_ends_too_when_the_driver_hangs_when_loaded() {
+    let (sandbox, _tool) = too_large();
+    fs::remove_file(sandbox.path("sim/gpus")).unwrap();
+    mkfifo(&sandbox.path("sim/gpus"), Mode::S_IRWXU).unwrap();
+    let [check, dry_run, unit] = ["check", "--dry-run", "systemd"].map(|own| format!("{own} llama-server {TYPED}"));
+    let lines = [&check, &dry_run, &unit, "status", "watch"];
+    let start = |line| Running::logged(&sandbox, command(&sandbox, &format!("vramguard {line}")).stdout(Stdio::null()));
+    let running = lines.map(start);
+    assert_eq!(running.map(|mut each| each.wait().code()), [4, 0, 0, 4, 1].map(Some));
+}
