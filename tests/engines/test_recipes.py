@@ -104,7 +104,11 @@ def shell(user, tmp_path):
     weights |= {"model.embed_tokens": 525_336_576, "lm_head": 525_336_576}
     tensors, end = {}, 0
     for name, count in weights.items():
-        tensors[f"{name}.weight"] = {"dtype": "BF16", "shape": [count // 4096, 4096], "data_offsets": [end, end + 2 * count]}
+        tensors[f"{name}.weight"] = {
+            "dtype": "BF16",
+            "shape": [count // 4096, 4096],
+            "data_offsets": [end, end + 2 * count],
+        }
         end += 2 * count
     folder, header = tmp_path / CHECKPOINT, json.dumps(tensors).encode()
     folder.mkdir(parents=True)

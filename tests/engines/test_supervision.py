@@ -58,7 +58,9 @@ def test_ollama_leaves_no_runner(stop, guard, env, tmp_path):
 def test_vram_taken_between_plan_and_load(guard, env, tmp_path):
     [port] = free_ports(1)
     taken, held_up = tmp_path / "taken", tmp_path / "llama-server"
-    held_up.write_text(f'#!/bin/sh\nuntil [ "$1" = --help ] || [ -e "{taken}" ]; do sleep 0.1; done\nexec "{LLAMA}" "$@"\n')
+    held_up.write_text(
+        f'#!/bin/sh\nuntil [ "$1" = --help ] || [ -e "{taken}" ]; do sleep 0.1; done\nexec "{LLAMA}" "$@"\n'
+    )
     held_up.chmod(0o755)
     command = [guard, "--mode", "supervise", held_up, *WHOLE_MODEL, "--port", port]
     with simgpu.machine(["3060"]) as machine, launch(command, machine.env | env, port) as server:

@@ -8,7 +8,7 @@ import pytest
 import simgpu
 from launches import LLAMA, MODEL, free_ports
 
-AWKWARD = ["two words", "100% %h", "$HOME ${X}", "it's \"quoted\"", "back\\slash", ";", "", "é"]
+AWKWARD = ["two words", "100% %h", "$HOME ${X}", 'it\'s "quoted"', "back\\slash", ";", "", "é"]
 
 
 def verify(unit, env):
