@@ -264,7 +264,7 @@ fn what_cannot_be_judged_runs_as_typed_after_one_line() {
     vramguard: running llama-server as typed, unchecked: `-ctk Q8_0` is not a cache type
     vramguard: running llama-server as typed, unchecked: `-fa -c` is not on, off or auto
     vramguard: running llama-server as typed, unchecked: `-dev CUDA7` names CUDA7, which is not among the 1 GPUs found
-    vramguard: running llama-server as typed, unchecked: the pattern `blk.(1` of `-ot` cannot be read: found open group without closing ')'
+    vramguard: running llama-server as typed, unchecked: the pattern `blk.(1` of `-ot` cannot be read: unclosed group
     vramguard: running llama-server as typed, unchecked: `--gpt-oss-20b-default` brings in a model or devices that cannot be seen from here
     ");
     assert_eq!(tool.runs(), cases.map(|flags| flags.replace('\'', "")));

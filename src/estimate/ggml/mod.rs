@@ -14,9 +14,8 @@ mod scratch;
 mod weights;
 mod widths;
 
+use std::collections::HashSet;
 use std::rc::Rc;
-
-use regex_lite::Regex;
 
 pub use self::prepared::Prepared;
 use crate::machine::Gpu;
@@ -87,7 +86,7 @@ pub struct Override {
 
 #[derive(Clone, Debug)]
 pub enum Tensors {
-    Matching(Regex),
+    Named(Rc<HashSet<String>>),
     /// The experts, or the dense feed-forward weights, of this many leading blocks.
     Experts(u32),
     FeedForward(u32),
@@ -162,7 +161,7 @@ impl Tensors {
     fn contain(&self, tensor: &Tensor) -> bool {
         let leads = |count: &u32| matches!(tensor.role, Role::Block(index) if index < *count as usize);
         match self {
-            Self::Matching(pattern) => pattern.is_match(&tensor.name),
+            Self::Named(names) => names.contains(&tensor.name),
             Self::Experts(count) => leads(count) && tensor.is_expert(),
             Self::FeedForward(count) => leads(count) && tensor.is_dense_feed_forward(),
         }

@@ -2,14 +2,15 @@
 
 use std::ffi::OsStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::options::Options;
 use crate::env::Env;
 use crate::estimate::ggml::{Override, Spread, Tensors};
 use crate::machine::{Gpu, Machine, Order, Vendor};
+use crate::model::Model;
 use crate::tools::argparse;
-use crate::tools::ggml::{self, OVERRIDE_LIMIT};
+use crate::tools::ggml::{self, Patterns};
 
 const VULKAN: &str = "GGML_VK_VISIBLE_DEVICES";
 /// The most blocks that `--moecpu` and `--ffncpu` reach.
@@ -76,15 +77,14 @@ impl Devices {
     }
 
     /// KoboldCpp skips a rule that has no buffer, or one that it does not know.
-    pub fn overrides(&self, options: &Options) -> Result<Vec<Override>> {
-        let mut overrides = Vec::new();
+    pub fn overrides(&self, options: &Options, model: &Model) -> Result<Vec<Override>> {
+        let (mut overrides, mut patterns) = (Vec::new(), Patterns::over(model));
         let rules = options.text("overridetensors").unwrap_or_default().split(',');
         for (pattern, buffer) in rules.filter_map(|rule| rule.split_once('=')) {
-            ensure!(overrides.len() < OVERRIDE_LIMIT, "more than {OVERRIDE_LIMIT} tensor overrides");
             let number = ggml::device_index(buffer.trim());
             let gpu = self.numbers.iter().position(|&own| Some(own) == number);
             if gpu.is_some() || buffer.trim() == "CPU" {
-                let tensors = ggml::matching(pattern.trim(), &options.origin("overridetensors"))?;
+                let tensors = patterns.pick(pattern.trim(), &options.origin("overridetensors"))?;
                 overrides.push(Override { tensors, gpu });
             }
         }

@@ -120,7 +120,7 @@ pub fn load(options: &Options, models: &Models, devices: &Devices) -> Result<Loa
     let draft_tokens = options.number("draftamount", 0..=MAX_SLOTS.into())?.map_or(DEFAULT_DRAFT_TOKENS, |n| n as u32);
     Ok(Load {
         spread: devices.spread(options),
-        overrides: if options.is_on("autofit") { Vec::new() } else { devices.overrides(options)? },
+        overrides: if options.is_on("autofit") { Vec::new() } else { devices.overrides(options, &models.main)? },
         contexts: if options.is_on("enableguidance") { 2 } else { 1 },
         projector: models.projector.clone(),
         projector_flashes: !devices.is_cuda,

@@ -1,14 +1,15 @@
 //! Which GPUs a command uses, and what it sends where.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::args::{Args, Given};
 use super::flags::Role;
 use crate::estimate::ggml::{Override, Spread, Tensors};
 use crate::machine::{Gpu, Vendor};
+use crate::model::Model;
 use crate::note::Note;
 use crate::size::GIB;
-use crate::tools::ggml::{self, OVERRIDE_LIMIT};
+use crate::tools::ggml::{self, Patterns};
 
 /// With less free, a GPU may not hold a driver context and one batch.
 const TOO_FULL: u64 = GIB;
@@ -121,8 +122,8 @@ impl Devices {
     }
 
     /// The overrides among `roles`, in the order given, since the first that matches a tensor wins.
-    pub fn overrides(&mut self, args: &Args, roles: &[Role]) -> Result<Vec<Override>> {
-        let mut overrides = Vec::new();
+    pub fn overrides(&mut self, args: &Args, roles: &[Role], model: &Model) -> Result<Vec<Override>> {
+        let (mut overrides, mut patterns) = (Vec::new(), Patterns::over(model));
         for given in args.given.iter().filter(|given| roles.contains(&given.role)) {
             let blocks = || Ok::<_, anyhow::Error>(given.number(0..=u32::MAX.into())? as u32);
             let tensors = match given.role {
@@ -131,8 +132,7 @@ impl Devices {
                 Role::FeedForward => Tensors::FeedForward(blocks()?),
                 _ => {
                     for rule in given.text()?.split(',').filter(|rule| !rule.is_empty()) {
-                        ensure!(overrides.len() < OVERRIDE_LIMIT, "more than {OVERRIDE_LIMIT} tensor overrides");
-                        overrides.push(self.pattern_override(rule, given)?);
+                        overrides.push(self.pattern_override(rule, given, &mut patterns)?);
                     }
                     continue;
                 }
@@ -144,9 +144,9 @@ impl Devices {
         Ok(overrides)
     }
 
-    fn pattern_override(&mut self, rule: &str, given: &Given) -> Result<Override> {
+    fn pattern_override(&mut self, rule: &str, given: &Given, patterns: &mut Patterns) -> Result<Override> {
         let (pattern, buffer) = rule.split_once('=').with_context(|| format!("{given} is not PATTERN=BUFFER"))?;
-        let tensors = ggml::matching(pattern, &format!("`{}`", given.name))?;
+        let tensors = patterns.pick(pattern, &format!("`{}`", given.name))?;
         let gpu = if ggml::buffer_is_ram(buffer) { None } else { Some(self.place_of(self.index_of(buffer, given)?)) };
         Ok(Override { tensors, gpu })
     }

@@ -26,7 +26,7 @@ pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devic
     let draft_tokens = number(Role::DraftTokens, MAX_SLOTS.into(), 3)? as u32;
     let mut load = Load {
         spread: devices.spread(args)?,
-        overrides: devices.overrides(args, &OVERRIDES)?,
+        overrides: devices.overrides(args, &OVERRIDES, &models.main)?,
         unified: slots.unified,
         full_windows: args.is_on(Role::FullWindows) == Some(true),
         op_offload: args.is_on(Role::OpOffload) != Some(false),
@@ -62,7 +62,7 @@ fn draft(
     let follows_main = args.text(Role::SplitMode) == Some("none") && args.last(Role::DraftDevices).is_none();
     let gpu_indices =
         if follows_main { (0..devices.own).collect() } else { devices.select(args.last(Role::DraftDevices))? };
-    let mut overrides = devices.overrides(args, &DRAFT_OVERRIDES)?;
+    let mut overrides = devices.overrides(args, &DRAFT_OVERRIDES, model)?;
     for rule in &mut overrides {
         rule.gpu = rule.gpu.and_then(|gpu| gpu_indices.iter().position(|&own| own == gpu));
     }

@@ -1,9 +1,11 @@
 //! What llama.cpp and the tools built on it have in common.
 
-use anyhow::{Context, Result, ensure};
-use regex_lite::RegexBuilder;
+mod patterns;
 
-use crate::estimate::ggml::{Load, Tensors};
+use anyhow::Result;
+
+pub use self::patterns::Patterns;
+use crate::estimate::ggml::Load;
 use crate::model::Model;
 use crate::model::gguf::{self, Replacement};
 use crate::model::source::Source;
@@ -14,10 +16,6 @@ pub const CONTEXT_STEP: u64 = 1024;
 pub const DEFAULT_BATCH: u32 = 512;
 /// Below this, prompts slow down sharply for little memory.
 const LEAST_BATCH: u32 = 128;
-
-/// Tensor overrides in one command, and bytes in one's pattern.
-pub const OVERRIDE_LIMIT: usize = 1024;
-const PATTERN_LIMIT: usize = 16 << 10;
 
 /// Reads a GGUF, with a note if it is incomplete.
 pub fn read_model(source: &Source, replacements: &[(String, Replacement)], notes: &mut Vec<Note>) -> Result<Model> {
@@ -38,13 +36,6 @@ pub fn device_index(name: &str) -> Option<usize> {
 
 pub fn buffer_is_ram(name: &str) -> bool {
     name.starts_with("CPU") || name.ends_with("_Host")
-}
-
-/// The tensors that an override's pattern picks. `origin` says where it was given.
-pub fn matching(pattern: &str, origin: &str) -> Result<Tensors> {
-    ensure!(pattern.len() <= PATTERN_LIMIT, "a pattern of {origin} is longer than {PATTERN_LIMIT} bytes");
-    let regex = RegexBuilder::new(pattern).size_limit(64 * PATTERN_LIMIT).build();
-    regex.map(Tensors::Matching).with_context(|| format!("the pattern `{pattern}` of {origin} cannot be read"))
 }
 
 /// A list of `KEY=TYPE:VALUE`, or one such entry whose text holds commas.
