@@ -56,6 +56,23 @@ fn the_context_is_shortened_and_a_command_that_fits_is_left_alone() {
 }
 
 #[test]
+fn flags_are_read_as_commander_reads_them() {
+    let sandbox = studio(&["4060"], &[]);
+    for (args, written) in [
+        ("-yc 65536", "-y --context-length 19456"),
+        ("-yc65536", "-y --context-length 19456"),
+        ("-yc 4096", "-yc 4096"),
+        ("--identifier -a --context-length=1e5", "--identifier -a --context-length 19456"),
+    ] {
+        assert_eq!(sandbox.run(&format!("lms load llama {args}")).stdout, format!("ran load llama {written}\n"));
+    }
+    assert_eq!(check(&sandbox, "-c 8192 -- llama")["asked"]["context"], 8192);
+    for args in ["--context 65536", "-c=65536", "-c 65_536", "-cy", "-yx", "--yes=1", "-c"] {
+        assert_eq!(check(&sandbox, &format!("llama {args}"))["verdict"], "unknown", "{args}");
+    }
+}
+
+#[test]
 fn layers_are_written_as_a_ratio_that_reads_back_as_no_more() {
     let sandbox = studio(&["4060"], &[]);
     for (vram, gpu) in [("3G", ""), ("4G", "--gpu=MAX"), ("5G", "--gpu 0.95")] {
@@ -74,7 +91,16 @@ fn layers_are_written_as_a_ratio_that_reads_back_as_no_more() {
 #[test]
 fn what_loads_nothing_runs_in_silence() {
     let sandbox = studio(&["4060"], &[]);
-    for args in ["", "ps", "unload --all", "server start", "load --help", "load llama -c 131072 --estimate-only"] {
+    for args in [
+        "",
+        "ps",
+        "unload --all",
+        "server start",
+        "load --help",
+        "load llama -v",
+        "--verbose load llama",
+        "load llama -c 131072 --estimate-only",
+    ] {
         let run = sandbox.run(&format!("lms {args}"));
         assert_eq!((run.stdout, run.stderr), (format!("ran {args}\n"), String::new()));
     }

@@ -61,7 +61,7 @@ impl<'a> Editor<'a> {
 
     /// `--list=1 model` is a flag and a positional, but `--list 1 2 model` is one flag.
     fn would_swallow_a_positional(&self, given: &Given) -> bool {
-        matches!(given.flag.arity, Arity::Any | Arity::Several) && self.parsed.positionals.contains(&given.span.end)
+        matches!(given.flag.arity, Arity::Any | Arity::Several) && self.parsed.positional_after(given).is_some()
     }
 
     fn replace(&mut self, given: &Given, words: Vec<String>) -> String {

@@ -1,5 +1,6 @@
-//! The grammar of Python's argparse, which KoboldCpp and vLLM share.
+//! The grammar of Python's argparse, which KoboldCpp and vLLM share, and of commander, for `lms`.
 
+mod commander;
 mod edit;
 mod grammar;
 pub mod python;
@@ -97,6 +98,11 @@ impl Parsed {
 
     pub fn positionals(&self) -> impl Iterator<Item = &OsStr> {
         self.positionals.iter().map(|&index| self.command.args[index].as_os_str())
+    }
+
+    /// The word right after a flag and its values, if that is a positional.
+    pub fn positional_after(&self, given: &Given) -> Option<&OsStr> {
+        self.positionals.contains(&given.span.end).then(|| self.command.args[given.span.end].as_os_str())
     }
 
     pub fn edit(&self) -> Editor<'_> {

@@ -32,12 +32,12 @@ pub static TOOL: Tool = Tool {
     secret_flags: &[],
 };
 
-/// `lms` is not written in Python, but argparse's grammar holds what people type of its own.
+/// Those of `load`, which `lms` refuses before the verb.
 const FLAGS: Table = &[
     (
         Arity::Zero,
-        "--help|-h --estimate-only --yes|-y --exact --local --verbose --quiet --speculative-draft-simple
-         --speculative-draft-mtp --no-speculative-draft-mtp",
+        "--help|-h --version|-v --estimate-only --yes|-y --exact --local --verbose --quiet
+         --speculative-draft-simple --speculative-draft-mtp --no-speculative-draft-mtp",
     ),
     (
         Arity::One,
@@ -51,12 +51,9 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     if command.args.first().is_none_or(|verb| verb != "load") {
         return Ok(None);
     }
-    let parsed = Grammar::new(FLAGS).parse(command, 1)?;
-    if parsed.has("--help") || parsed.has("--estimate-only") {
+    let parsed = Grammar::new(FLAGS).parse_as_commander(command, 1)?;
+    if parsed.has("--help") || parsed.has("--version") || parsed.has("--estimate-only") {
         return Ok(None);
-    }
-    if let Some(given) = parsed.unknown.first() {
-        bail!("`{}` is not a flag that vramguard knows", given.spelling);
     }
     ensure!(!parsed.has("--host") && !parsed.has("--port"), "it names another LM Studio, which may be elsewhere");
     let name = match parsed.positionals().collect::<Vec<_>>()[..] {

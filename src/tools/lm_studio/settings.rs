@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::home::{Home, Saved};
 use crate::model::Model;
 use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
-use crate::tools::argparse::{self, Parsed};
+use crate::tools::argparse::Parsed;
 use crate::tools::ggml::DEFAULT_BATCH;
 
 /// What the app uses where nothing is saved.
@@ -45,8 +45,9 @@ pub fn asked(parsed: &Parsed, saved: &Saved, home: &Home, model: &Model) -> Resu
 fn typed(parsed: &Parsed, flag: &str, most: u64) -> Result<Option<u64>> {
     let Some(given) = parsed.last(flag) else { return Ok(None) };
     let text = given.values[0].to_string_lossy();
-    let number = argparse::integer(&text).ok().and_then(|number| number.try_into().ok());
-    let number = number.filter(|number| (1..=most).contains(number));
+    // JavaScript reads `1e5` and `4096.0` as whole numbers.
+    let number = text.trim().parse::<f64>().ok().filter(|number| number.fract() == 0.0);
+    let number = number.map(|number| number as u64).filter(|number| (1..=most).contains(number));
     number.map(Some).with_context(|| format!("`{} {text}` is not from 1 to {most}", given.spelling))
 }
 
