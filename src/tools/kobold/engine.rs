@@ -17,11 +17,12 @@ use crate::tools::ggml::{self, CONTEXT_STEP, DEFAULT_BATCH};
 /// Cells that it adds to the context, and to a window, against fragmentation. Each is then rounded up.
 const SPARE_CELLS: u64 = 128;
 const CELL_STEP: u64 = 256;
+pub const LEAST_CONTEXT: u64 = 256;
 const DEFAULT_DRAFT_TOKENS: u32 = 8;
 
 /// The least that its parser takes; and the least that `--agent` leaves, whatever is asked.
 pub fn least_context(options: &Options) -> u64 {
-    if options.is_on("agent") { 32768 } else { 256 }
+    if options.is_on("agent") { 32768 } else { LEAST_CONTEXT }
 }
 
 /// The context of one request, and the pool that parallel requests share, if it is set.

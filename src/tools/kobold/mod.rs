@@ -10,6 +10,7 @@ mod placer;
 pub mod release;
 mod remarks;
 mod side;
+mod slips;
 mod write;
 
 use std::ffi::OsStr;
@@ -61,7 +62,8 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     let skip = script.map_or(0, |(_, skip)| skip);
     // Asking for the version can take seconds, so what plainly loads nothing does not wait for it.
     let as_newest = Options::parse(command, skip, Release::NEWEST);
-    if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || !options.names_a_file() && is_idle(options)) {
+    let is_plain = |options: &Options| !options.names_a_file() && slips::ensure_model_is_free(options).is_ok();
+    if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || is_plain(options) && is_idle(options)) {
         return Ok(None);
     }
     let release = match (script, host.executable) {
@@ -78,7 +80,11 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
         let source = models::unless_skipped(options, name, &hub)?;
         source.map(|source| Ok((source.to_string(), source.read_text(config_file::FILE_LIMIT)?))).transpose()
     })?;
-    if has_other_task(&options) || is_idle(&options) {
+    if has_other_task(&options) {
+        return Ok(None);
+    }
+    slips::ensure_model_is_free(&options)?;
+    if is_idle(&options) {
         return Ok(None);
     }
     let mut job = job(options, command, host)?;

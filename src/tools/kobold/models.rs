@@ -32,8 +32,10 @@ pub struct Models {
 
 impl Models {
     pub fn read(options: &Options, name: &OsStr, hub: &Hub) -> Result<Self> {
+        let is_config = config_file::is_named(name);
+        ensure!(!(is_config && options.file_lacks_model), "{} names no text model", name.display());
         ensure!(
-            !config_file::is_named(name),
+            !is_config,
             "{} would load {} as the model; name a config file with `--config`, and a model in it or with `--model`",
             options.release,
             name.display()

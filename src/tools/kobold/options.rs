@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, ensure};
 
 use super::release::Release;
-use super::{config_file, flags};
+use super::{config_file, flags, slips};
 use crate::command::CommandLine;
 use crate::tools::argparse::{self, Arity, Given, Grammar, Parsed};
 
@@ -69,6 +69,8 @@ pub struct Options {
     pub parsed: Parsed,
     /// Each flag that was typed, and lost to another value in a file: its spelling, and the file.
     pub overruled: BTreeMap<&'static str, (String, String)>,
+    /// The last file read has no text model.
+    pub file_lacks_model: bool,
     grammar: Grammar,
     values: Values,
     /// For each key that a file set: its name there, and the file's.
@@ -80,6 +82,7 @@ impl Options {
     pub fn parse(command: &CommandLine, skip: usize, release: Release) -> Result<Self> {
         let grammar = flags::grammar(release);
         let parsed = grammar.parse(command, skip)?;
+        slips::ensure_bare_switches(&parsed)?;
         let mut values: Values = parsed.flags.iter().filter_map(typed_value).collect();
         let mut positionals = parsed.positionals();
         for ((key, flag), word) in
@@ -90,7 +93,15 @@ impl Options {
         }
         ensure!(positionals.count() == 0, "more words than a model and a port stand outside any flag");
         derive(&mut values);
-        Ok(Self { release, parsed, overruled: BTreeMap::new(), grammar, values, files: BTreeMap::new() })
+        Ok(Self {
+            release,
+            parsed,
+            overruled: BTreeMap::new(),
+            file_lacks_model: false,
+            grammar,
+            values,
+            files: BTreeMap::new(),
+        })
     }
 
     pub fn names_a_file(&self) -> bool {
@@ -112,6 +123,7 @@ impl Options {
 
     fn apply(&mut self, (name, text): (String, String)) -> Result<()> {
         let file = config_file::parse(&text).with_context(|| name.clone())?;
+        self.file_lacks_model = !["model", "model_param"].iter().any(|key| file.get(key).is_some_and(Value::is_true));
         for (key, value) in self.translated(file.clone()) {
             if self.typed_wins(key) {
                 continue;
@@ -165,7 +177,8 @@ impl Options {
         }
     }
 
-    fn given(&self, key: &str) -> Option<&Given> {
+    /// The flag as typed, whether or not it wins over a file.
+    pub fn given(&self, key: &str) -> Option<&Given> {
         self.parsed.last(self.flag(key)?)
     }
 

@@ -55,6 +55,16 @@ impl Release {
         self.lookup(&[(115, 16384), (96, 8192), (0, 4096)])
     }
 
+    /// The most that `--contextsize` takes, as far as is known. A config file is not held to it.
+    pub fn most_context(self) -> u64 {
+        self.lookup(&[(116, 524_288), (0, 262_144)])
+    }
+
+    /// The batch flags take the powers of two in this range, and -1.
+    pub fn batches(self) -> (u64, u64) {
+        self.lookup(&[(99, (16, 4096)), (90, (16, 2048)), (0, (32, 2048))])
+    }
+
     /// 0: the model's trained length.
     pub fn default_embedding_context(self) -> i64 {
         self.lookup(&[(114, 4096), (0, 0)])

@@ -1,14 +1,18 @@
 //! Traps in a command that the ladder will not mend, since the user asked for them.
 
+use super::engine::LEAST_CONTEXT;
 use super::options::Options;
 use super::release::Release;
 use crate::estimate::ggml::Load;
 use crate::note::Note;
 use crate::request::{Flash, Settings};
+use crate::tools::argparse;
+
+const MOST_REQUESTS: u64 = 32;
 
 pub fn on(options: &Options, load: &Load, asked: &Settings) -> Vec<Note> {
     let release = options.release;
-    let mut notes = Vec::new();
+    let mut notes = refused_numbers(options);
     for (key, (spelling, file)) in &options.overruled {
         let flag = options.flag(key).unwrap_or_default();
         notes.push(Note::Warning(format!(
@@ -39,4 +43,25 @@ pub fn on(options: &Options, load: &Load, asked: &Settings) -> Vec<Note> {
         }));
     }
     notes
+}
+
+/// Numbers that size the load, and that the release's parser does not take.
+fn refused_numbers(options: &Options) -> Vec<Note> {
+    let release = options.release;
+    let limits = [
+        ("contextsize", (LEAST_CONTEXT, release.most_context()), false),
+        ("parallelrequests", (0, MOST_REQUESTS), false),
+        ("batchsize", release.batches(), true),
+        ("ubatchsize", release.batches(), true),
+    ];
+    let refusal = |(key, (least, most), is_batch): (&str, (u64, u64), bool)| {
+        let given = options.given(key)?;
+        let number = argparse::integer(given.text()?).ok()?;
+        let is_within = u64::try_from(number).is_ok_and(|number| (least..=most).contains(&number));
+        let is_taken = if is_batch { number == -1 || is_within && number.count_ones() == 1 } else { is_within };
+        let kind = if is_batch { "a power of two" } else { "a number" };
+        let text = format!("{release} refuses `{} {number}`: it takes {kind} from {least} to {most}", given.spelling);
+        (!is_taken).then_some(Note::Warning(text))
+    };
+    limits.into_iter().filter_map(refusal).collect()
 }

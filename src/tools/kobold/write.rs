@@ -28,6 +28,9 @@ type Edit = (&'static str, Vec<String>);
 impl Writer for KoboldWriter {
     fn amend(&self, plan: &mut Plan) {
         plan.settings.context = plan.settings.context.max(engine::least_context(&self.options));
+        if plan.changes.contains(&Knob::Context) && plan.settings.context < self.contexts.0 {
+            plan.settings.context = plan.settings.context.min(self.options.release.most_context());
+        }
         let places = plan.changes.iter().any(|knob| PLACEMENT.contains(knob));
         match &self.placer {
             Placer::Guess(guess) if !places && !guess.takes_every_layer(&plan.settings) => plan.changes.push(Knob::Pin),

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use insta::assert_snapshot;
 
-use super::{check, machine, release};
+use super::{check, machine, release, rewritten};
 use crate::support::Sandbox;
 use crate::support::fake_tool::FakeTool;
 
@@ -62,7 +62,8 @@ fn the_gui_and_exports_run_as_typed_in_silence() {
         "moe.gguf --exportconfig a.kcpps",
         "new.kcpps --exporttemplate a.kcppt",
         "m.gguf --rpcmode host",
-        "--benchmark m.gguf",
+        "--benchmark report.csv",
+        "--mmproj mmproj.gguf --lora m.gguf",
     ] {
         let run = sandbox.run(&format!("--vram 1G koboldcpp {args}"));
         assert_eq!((run.stdout, run.stderr), (format!("ran {args}\n"), String::new()));
@@ -103,7 +104,7 @@ fn what_cannot_be_judged_gets_one_line() {
     ];
     assert_snapshot!(cases.iter().map(line).collect::<String>(), @"
     m.gguf --cont 4096: `--cont` could mean several flags
-    --model m.gguf -fa on: KoboldCpp takes `on` for a second `--model`
+    --model m.gguf -fa on: `-fa` takes no value in KoboldCpp; drop the `on` after it
     m.gguf -ngl all: `-ngl`: `all` is not a whole number
     m.gguf -ctk q8_0: a word outside any flag: `q8_0` is not a whole number
     m.gguf -ts 3/1: `-ts` is not a list of proportions with spaces between
@@ -115,6 +116,72 @@ fn what_cannot_be_judged_gets_one_line() {
     m.gguf --rpcmode connect: `--rpcmode` adds GPUs of other machines
     m.gguf --autoswapmode: `--autoswapmode` loads models on demand
     ");
+}
+
+#[test]
+fn a_word_that_is_read_otherwise_than_meant_is_named() {
+    let sandbox = machine(&[]);
+    sandbox.write("bare.kcpps", r#"{"contextsize": 4096}"#);
+    let line = |args: &&str| {
+        let run = sandbox.run(&format!("--dry-run --vram 8G koboldcpp {args}"));
+        assert_eq!(run.stdout, format!("koboldcpp {args}\n"));
+        assert_eq!(check(&sandbox, &format!("--vram 8G koboldcpp {args}"))["verdict"], "unknown");
+        run.stderr.replace("vramguard: running koboldcpp as typed, unchecked:", &format!("{args}:"))
+    };
+    let cases = [
+        "--usecuda m.gguf",
+        "--usevulkan 0 new.kcpps",
+        "--benchmark m.gguf -c 131072",
+        "-ts 3 1 m.gguf 5002",
+        "--lora small.gguf m.gguf",
+        "--threads m.gguf",
+        "--config new.kcpps -ngl m.gguf",
+        "m.gguf -fa on",
+        "-fa 1 m.gguf",
+        "bare.kcpps",
+    ];
+    assert_snapshot!(cases.iter().map(line).collect::<String>(), @"
+    --usecuda m.gguf: `--usecuda` takes m.gguf for its own value, not for the model; put the model first
+    --usevulkan 0 new.kcpps: `--usevulkan` takes new.kcpps for its own value, not for the model; put the model first
+    --benchmark m.gguf -c 131072: `--benchmark` takes m.gguf for the file to write its report to, not for the model; put the model first
+    -ts 3 1 m.gguf 5002: `-ts` takes m.gguf for its own value, not for the model; put the model first
+    --lora small.gguf m.gguf: `--lora` takes m.gguf for its own value, not for the model; put the model first
+    --threads m.gguf: `--threads` takes m.gguf for its own value, not for the model; put the model first
+    --config new.kcpps -ngl m.gguf: `-ngl` takes m.gguf for its own value, not for the model; put the model first
+    m.gguf -fa on: `-fa` takes no value in KoboldCpp; drop the `on` after it
+    -fa 1 m.gguf: `-fa` takes no value in KoboldCpp; drop the `1` after it
+    bare.kcpps: bare.kcpps names no text model
+    ");
+    // It took no value then.
+    let old = release(&sandbox, "1.104");
+    assert_eq!(check(&sandbox, &format!("--vram 80G {old} --smartcache m.gguf"))["asked"]["gpu_layers"], 33);
+}
+
+#[test]
+fn a_number_that_the_release_refuses_draws_a_warning_and_is_never_written() {
+    let sandbox = machine(&[]);
+    let warnings = |(version, args): &(&str, &str)| {
+        let run = sandbox.run(&format!("--dry-run --vram 80G {} m.gguf {args}", release(&sandbox, version)));
+        run.stderr.split_inclusive('\n').filter(|line| line.contains("refuses")).collect::<String>()
+    };
+    let cases = [
+        ("1.124", "-c 1000000 --quantkv 2"),
+        ("1.124", "-c 524288 -b 4096 -ub -1 --parallelrequests 32"),
+        ("1.124", "-c 255 -b 8192 -ub 1000 --parallelrequests 33"),
+        ("1.115", "-c 262145"),
+        ("1.98", "--blasbatchsize 4096"),
+    ];
+    assert_snapshot!(cases.iter().map(warnings).collect::<String>(), @"
+    vramguard: warning: KoboldCpp 1.124 refuses `-c 1000000`: it takes a number from 256 to 524288
+    vramguard: warning: KoboldCpp 1.124 refuses `-c 255`: it takes a number from 256 to 524288
+    vramguard: warning: KoboldCpp 1.124 refuses `--parallelrequests 33`: it takes a number from 0 to 32
+    vramguard: warning: KoboldCpp 1.124 refuses `-b 8192`: it takes a power of two from 16 to 4096
+    vramguard: warning: KoboldCpp 1.124 refuses `-ub 1000`: it takes a power of two from 16 to 4096
+    vramguard: warning: KoboldCpp 1.115 refuses `-c 262145`: it takes a number from 256 to 262144
+    vramguard: warning: KoboldCpp 1.98 refuses `--blasbatchsize 4096`: it takes a power of two from 16 to 2048
+    ");
+    sandbox.write("a.kcpps", r#"{"model": "m.gguf", "contextsize": 1000000, "gpulayers": 99}"#);
+    assert_eq!(rewritten(&sandbox, "--vram 100G --keep kv", "koboldcpp", "a.kcpps"), "a.kcpps --contextsize 524288");
 }
 
 #[test]
