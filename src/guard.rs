@@ -14,7 +14,7 @@ use crate::options::{Options, Sources};
 use crate::plan::{Budget, Outcome, Planner};
 use crate::report::secrets;
 use crate::state::learned;
-use crate::tools::{Host, Job, Rewrite, TOOLS, Tool};
+use crate::tools::{AlreadyLoaded, Host, Job, Rewrite, TOOLS, Tool};
 
 pub struct Guard<'a> {
     pub typed: CommandLine,
@@ -39,11 +39,13 @@ pub struct Circumstances {
 
 pub enum Judgement {
     NoModel,
+    Loaded(AlreadyLoaded),
     Unknown(anyhow::Error),
     Judged(Box<Judged>),
 }
 
 pub struct Judged {
+    pub tool: &'static Tool,
     pub job: Job,
     pub options: Options,
     pub budget: Budget,
@@ -70,7 +72,7 @@ impl<'a> Guard<'a> {
         match attempt.unwrap_or_else(|_| Err(anyhow!("vramguard hit a bug; please report the lines above"))) {
             Ok(None) => Judgement::NoModel,
             Ok(Some(judged)) => Judgement::Judged(Box::new(judged)),
-            Err(cause) => Judgement::Unknown(cause),
+            Err(cause) => cause.downcast().map_or_else(Judgement::Unknown, Judgement::Loaded),
         }
     }
 
@@ -98,7 +100,7 @@ impl<'a> Guard<'a> {
         let applied = outcome.as_ref().ok().filter(|_| !options.force).map(|plan| &plan.settings);
         let remarks = job.writer.remarks(applied.unwrap_or(&job.request.asked));
         let notes = [machine_notes, job.notes.clone(), remarks, rewrite.notes.clone()].concat();
-        Ok(Some(Judged { job, options, budget, max_context, outcome, rewrite, notes }))
+        Ok(Some(Judged { tool, job, options, budget, max_context, outcome, rewrite, notes }))
     }
 }
 

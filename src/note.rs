@@ -4,6 +4,8 @@
 pub enum Note {
     /// Something may go wrong. Shown even when the command fits.
     Warning(String),
+    /// A warning of what becomes of a model under a plan that is only advice. It opens the report.
+    Forecast(String),
     /// What the user could do to lose less. Shown with a change or a refusal.
     Hint(String),
     /// Explains the plan. Shown with a change or a refusal, in `check` and under `--verbose`.

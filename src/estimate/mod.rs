@@ -15,6 +15,29 @@ pub trait Workload {
     fn objection(&self, _settings: &Settings) -> Option<String> {
         None
     }
+
+    /// For a tool that loads models by name, one at a time, under the same settings.
+    fn lineup(&self, _settings: &Settings) -> Option<Lineup> {
+        None
+    }
+}
+
+pub struct Lineup {
+    /// Those that `Workload::usage` answers for.
+    pub models: Vec<Alone>,
+    /// The names that those go by, and the names of all that the tool may load.
+    pub planned: usize,
+    pub installed: usize,
+}
+
+/// One model, with the settings as they reach it.
+pub struct Alone {
+    /// `None` for a tool without a lineup.
+    pub name: Option<String>,
+    pub usage: Usage,
+    pub context: u64,
+    pub gpu_layers: u32,
+    pub layers: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -30,6 +30,22 @@ pub struct Miss {
     pub limit: u64,
 }
 
+impl Margin {
+    /// File size × margin + KV cache; 0 with an exact margin, or with no share of a file to apply it to.
+    fn rule(self, used: &GpuUse) -> u64 {
+        match self {
+            Self::Factor(_) if used.file == 0 => 0,
+            Self::Factor(factor) => ((used.file as f64 * factor).round() as u64).saturating_add(used.cache),
+            Self::Exact => 0,
+        }
+    }
+
+    /// What a GPU must have, before anything learned.
+    pub fn need(self, used: &GpuUse) -> u64 {
+        self.rule(used).max(used.itemised())
+    }
+}
+
 impl Budget {
     pub fn new(request: &Request, policy: &Policy) -> Self {
         let rooms = request.gpus.iter().map(|gpu| {
@@ -46,17 +62,12 @@ impl Budget {
         }
     }
 
-    /// File size × margin + KV cache; 0 with an exact margin, or with no share of a file to apply it to.
     pub fn rule(&self, used: &GpuUse) -> u64 {
-        match self.margin {
-            Margin::Factor(_) if used.file == 0 => 0,
-            Margin::Factor(factor) => ((used.file as f64 * factor).round() as u64).saturating_add(used.cache),
-            Margin::Exact => 0,
-        }
+        self.margin.rule(used)
     }
 
     pub fn need(&self, gpu: usize, used: &GpuUse) -> u64 {
-        match self.rule(used).max(used.itemised()) {
+        match self.margin.need(used) {
             0 => 0,
             need => need.saturating_add(self.gpus[gpu].shortfall),
         }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::subject;
 use super::summary::device;
 use super::terminal::{BOLD, bar, plain};
 use crate::estimate::{GpuUse, Usage};
@@ -16,24 +17,37 @@ const BAR_WIDTH: usize = 28;
 struct Column {
     title: &'static str,
     usage: Usage,
+    /// The model whose usage it is, where the command does not say.
+    model: Option<String>,
 }
 
 pub fn tables(judged: &Judged) -> String {
     let request = &judged.job.request;
-    let mut columns = vec![Column { title: "as typed", usage: request.workload.usage(&request.asked) }];
+    let typed = request.workload.usage(&request.asked);
+    let mut cases = vec![("as typed", &request.asked, &typed)];
     match &judged.outcome {
         Ok(_) if judged.fits_as_typed() => {}
-        Ok(plan) => columns.push(Column { title: "planned", usage: plan.usage.clone() }),
-        Err(refusal) => columns.push(Column { title: "at best", usage: refusal.usage.clone() }),
+        Ok(plan) => cases.push(("planned", &plan.settings, &plan.usage)),
+        Err(refusal) => cases.push(("at best", &refusal.settings, &refusal.usage)),
     }
-    let mut table = Table { text: String::new(), columns: &columns };
-    (0..request.gpus.len()).for_each(|gpu| table.gpu(judged, gpu));
-    table.ram(judged);
-    table.text
+    let mut text = String::new();
+    for device in (0..request.gpus.len()).map(Some).chain([None]) {
+        let column = |&(title, settings, usage)| {
+            let model = subject::on_device(judged, settings, usage, device);
+            Column { title, usage: model.usage, model: model.name }
+        };
+        let columns: Vec<_> = cases.iter().map(column).collect();
+        let mut table = Table { text: &mut text, columns: &columns };
+        match device {
+            Some(gpu) => table.gpu(judged, gpu),
+            None => table.ram(judged),
+        }
+    }
+    text
 }
 
 struct Table<'a> {
-    text: String,
+    text: &'a mut String,
     columns: &'a [Column],
 }
 
@@ -60,7 +74,7 @@ impl Table<'_> {
             row("learned shortfall", &|_| room.shortfall);
         }
         row("need", &|used| budget.need(index, used));
-        for Column { title, usage } in self.columns {
+        for Column { title, usage, .. } in self.columns {
             let need = budget.need(index, &usage.gpus[index]);
             let percent = (100.0 * need as f64 / room.limit.max(1) as f64).min(9999.0);
             self.line(format_args!(
@@ -82,7 +96,10 @@ impl Table<'_> {
     }
 
     fn heading(&mut self, title: &str) {
-        self.line(format_args!("{BOLD}{title}{BOLD:#}"));
+        let mut models: Vec<_> = self.columns.iter().filter_map(|column| column.model.as_deref()).collect();
+        models.dedup();
+        let whose = if models.is_empty() { String::new() } else { format!(", for {}", plain(models.join(", then "))) };
+        self.line(format_args!("{BOLD}{title}{BOLD:#}{whose}"));
         let titles: String = self.columns.iter().map(|column| format!("{:>CELL_WIDTH$}", column.title)).collect();
         self.line(format_args!("  {:LABEL_WIDTH$}{titles}", ""));
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::guard::Judged;
 use crate::plan::{Knob, Plan};
-use crate::request::{CacheTypes, Flash, Request, Settings};
+use crate::request::{CacheTypes, Flash, Settings};
 
 #[derive(serde::Serialize)]
 pub struct Change {
@@ -31,10 +31,10 @@ pub fn of(judged: &Judged) -> Vec<Change> {
         change.written = spelled.map(|(_, words)| words.clone()).unwrap_or_default();
         change
     };
-    plan.changes.iter().map(|&knob| with_spelling(describe(knob, &judged.job.request, plan), knob)).collect()
+    plan.changes.iter().map(|&knob| with_spelling(describe(knob, judged, plan), knob)).collect()
 }
 
-pub fn describe(knob: Knob, request: &Request, plan: &Plan) -> Change {
+pub fn describe(knob: Knob, judged: &Judged, plan: &Plan) -> Change {
     let change = |setting, label, from: &str, to: &str| Change {
         setting,
         label,
@@ -43,7 +43,7 @@ pub fn describe(knob: Knob, request: &Request, plan: &Plan) -> Change {
         written: String::new(),
     };
     let value = |setting, label, show: fn(&Settings) -> String| {
-        change(setting, label, &show(&request.asked), &show(&plan.settings))
+        change(setting, label, &show(&judged.job.request.asked), &show(&plan.settings))
     };
     match knob {
         Knob::Share => {
@@ -62,7 +62,7 @@ pub fn describe(knob: Knob, request: &Request, plan: &Plan) -> Change {
         Knob::Layers => value("layers", "GPU layers", |s| s.gpu_layers.to_string()),
         Knob::CacheToRam => change("kv-place", "KV cache", "GPU", "RAM"),
         Knob::Offload => value("offload", "weights in RAM", |s| format!("{} GiB", s.offloaded_gib)),
-        Knob::Headroom => change("headroom", "headroom", "tool's own", "wider"),
+        Knob::Headroom => change("headroom", "headroom", &format!("{}'s own", judged.tool.name), "wider"),
         Knob::Pin => change("pin", "auto-fit", "on", "pinned"),
         Knob::Fitter => change("fitter", "GPU layers", "all", "auto-fit"),
     }

@@ -92,7 +92,6 @@ fn kept_settings(judged: &Judged) -> Option<String> {
 
 /// What the user would get back under `budget`, if anything.
 fn gain(judged: &Judged, budget: &Budget) -> Option<String> {
-    let request = &judged.job.request;
     // The ladder's own placement shows the gain even where the tool's fitter would take over.
     let better = Planner { budget, ..judged.planner() }.own_plan(judged.max_context);
     if !costs_something(&better) {
@@ -102,7 +101,7 @@ fn gain(judged: &Judged, budget: &Budget) -> Option<String> {
     let Ok(now) = judged.planner().own_plan(judged.max_context) else { return Some("it can be made to fit".into()) };
     // Only the dearest change counts: cheaper ones may trade against it.
     let knob = *now.changes.iter().rfind(|knob| !matches!(knob, Knob::Split | Knob::Share))?;
-    let (was, then) = (changes::describe(knob, request, &now), changes::describe(knob, request, &better));
+    let (was, then) = (changes::describe(knob, judged, &now), changes::describe(knob, judged, &better));
     let gain = match better.changes.contains(&knob) {
         false if knob == Knob::Offload || knob == Knob::Layers => "every layer would stay on the GPU".into(),
         false if knob == Knob::Experts => "every expert would stay on the GPU".into(),

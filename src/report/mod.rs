@@ -7,6 +7,7 @@ mod hints;
 pub mod json;
 mod quants;
 pub mod secrets;
+mod subject;
 pub mod summary;
 pub mod terminal;
 
@@ -32,7 +33,7 @@ pub enum Verdict {
 impl Verdict {
     pub fn of(judgement: &Judgement) -> Self {
         match judgement {
-            Judgement::NoModel => Self::Fits,
+            Judgement::NoModel | Judgement::Loaded(_) => Self::Fits,
             Judgement::Unknown(_) => Self::Unknown,
             Judgement::Judged(judged) if judged.fits_as_typed() => Self::Fits,
             Judgement::Judged(judged) if judged.outcome.is_ok() => Self::Adjusted,

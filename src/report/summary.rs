@@ -1,11 +1,11 @@
 //! The verdict in a few lines: what the command needs, what changed, and what would help.
 
-use super::{changes, hints};
-use crate::estimate::Usage;
+use super::{changes, hints, subject};
+use crate::estimate::{Alone, Lineup, Usage};
 use crate::guard::{Guard, Judged, Judgement};
 use crate::note::Note;
 use crate::plan::{Knob, Margin, Miss, Plan, Refusal};
-use crate::request::Request;
+use crate::request::{Request, Settings};
 use crate::size::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,23 +19,28 @@ pub fn lines(guard: &Guard, judgement: &Judgement, occasion: Occasion) -> Vec<St
     let name = guard.typed.name();
     match (judgement, occasion) {
         (Judgement::NoModel, Occasion::Check) => vec!["this command loads no model".into()],
-        (Judgement::NoModel, _) => Vec::new(),
+        (Judgement::Loaded(model), Occasion::Check) => vec![model.to_string()],
+        (Judgement::NoModel | Judgement::Loaded(_), _) => Vec::new(),
         (Judgement::Unknown(cause), Occasion::Check) => vec![format!("cannot check {name}: {cause:#}")],
         (Judgement::Unknown(cause), _) => vec![format!("running {name} as typed, unchecked: {cause:#}")],
         (Judgement::Judged(judged), _) => {
             let quiet = judged.options.quiet && occasion != Occasion::Check;
-            let mut lines = match &judged.outcome {
+            let verdict = match &judged.outcome {
                 Ok(_) if judged.fits_as_typed() && quiet => Vec::new(),
                 Ok(plan) if judged.fits_as_typed() => vec![fits(judged, plan)],
                 Ok(plan) => adjusted(judged, plan, occasion),
                 Err(refusal) => refused(judged, refusal, occasion),
             };
             let explains = !quiet && (!judged.fits_as_typed() || judged.options.verbose || occasion == Occasion::Check);
-            lines
-                .extend(notes(judged, occasion).filter(|note| explains || matches!(note, Note::Warning(_))).map(label));
-            lines
+            let (forecasts, others): (Vec<_>, Vec<_>) = notes(judged, occasion).partition(is_forecast);
+            let others = others.into_iter().filter(|note| explains || matches!(note, Note::Warning(_)));
+            forecasts.into_iter().map(label).chain(verdict).chain(others.map(label)).collect()
         }
     }
+}
+
+fn is_forecast(note: &Note) -> bool {
+    matches!(note, Note::Forecast(_))
 }
 
 /// Every note that applies. Hints go only with a change or a refusal.
@@ -51,7 +56,7 @@ pub fn notes(judged: &Judged, occasion: Occasion) -> impl Iterator<Item = Note> 
 
 pub fn label(note: Note) -> String {
     match note {
-        Note::Warning(text) | Note::Incomplete(text) => format!("warning: {text}"),
+        Note::Warning(text) | Note::Forecast(text) | Note::Incomplete(text) => format!("warning: {text}"),
         Note::Hint(text) => format!("hint: {text}"),
         Note::Info(text) => format!("note: {text}"),
     }
@@ -65,14 +70,34 @@ fn fits(judged: &Judged, plan: &Plan) -> String {
         Some(judged.budget.gpus.iter().map(|room| room.limit).sum())
     };
     let of_free = free.map(|free| format!(" of {} free", Size(free))).unwrap_or_default();
-    format!("fits: needs {}{of_free}, {}", total_need(judged, &plan.usage), placement(request, plan))
+    let (model, count) = (subject::overall(judged, &plan.settings, &plan.usage), count(request, plan));
+    let (needs, place) = (needs(judged, &model), placement(request, &plan.settings, &model));
+    format!("fits{}: {needs}{of_free}, {place}, context {}", count.unwrap_or_default(), model.context)
+}
+
+fn now(judged: &Judged, plan: &Plan) -> String {
+    let (request, model) = (&judged.job.request, subject::overall(judged, &plan.settings, &plan.usage));
+    let place = placement(request, &plan.settings, &model);
+    match count(request, plan) {
+        Some(count) => format!("now fits{count}: {}, {place}", needs(judged, &model)),
+        None => format!("{}now needs {}, {place}", named(&model), total_need(judged, &model.usage)),
+    }
+}
+
+/// How many models the plan is for, where there are several.
+fn count(request: &Request, plan: &Plan) -> Option<String> {
+    let Lineup { planned, installed, .. } = request.workload.lineup(&plan.settings)?;
+    let of_installed = if planned < installed { format!(" of {installed}") } else { String::new() };
+    (installed > 1).then(|| format!(" {planned}{of_installed} models"))
 }
 
 fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
-    let (request, changes) = (&judged.job.request, changes::of(judged));
+    let mut changes = changes::of(judged);
+    // The tool does that of its own accord, as the lines below say.
+    changes.retain(|change| change.setting != "fitter" || !change.written.is_empty());
     let mut lines = problem(judged);
     let applied = judged.is_binding() || (occasion == Occasion::Check && !judged.job.advisory);
-    if !applied {
+    if !applied && !changes.is_empty() {
         lines.push("this would make it fit:".into());
     }
     let arrows: Vec<_> = changes.iter().map(|change| format!("{} → {}", change.from, change.to)).collect();
@@ -85,10 +110,8 @@ fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
     lines.extend(match (applied, occasion) {
         (false, Occasion::Check) => None,
         (false, _) => Some(as_typed(judged)),
-        _ if plan.changes.contains(&Knob::Fitter) => {
-            Some(format!("the tool's own auto-fit places the layers; expect {}", delegated(plan)))
-        }
-        _ => Some(format!("now needs {}, {}", total_need(judged, &plan.usage), placement(request, plan))),
+        _ if plan.changes.contains(&Knob::Fitter) => delegated(judged, plan),
+        _ => Some(now(judged, plan)),
     });
     lines
 }
@@ -103,6 +126,9 @@ fn refused(judged: &Judged, refusal: &Refusal, occasion: Occasion) -> Vec<String
             Some(objection) => format!("cannot make it fit: with every allowed change it still {objection}"),
             None => "cannot make it fit: no share of the VRAM is both enough and free".into(),
         },
+        false if judged.notes.iter().any(is_forecast) => {
+            format!("no allowed setting avoids that: at best it is {}", misses.join(" and "))
+        }
         false => format!("cannot make it fit: with every allowed change it is still {}", misses.join(" and ")),
     });
     lines.extend(match (occasion, judged.is_binding()) {
@@ -126,27 +152,30 @@ fn problem(judged: &Judged) -> Vec<String> {
     if !lines.is_empty() {
         return lines;
     }
-    let need = total_need(judged, &usage);
+    let (needs, tool) = (needs(judged, &subject::overall(judged, &request.asked, &usage)), judged.tool.name);
     vec![match (&judged.outcome, request.asked.share) {
         (Ok(plan), _) if plan.changes == [Knob::Pin] || plan.changes == [Knob::Fitter] => {
-            format!("needs {need}, which fits, but the tool's own auto-fit wants more room and would cut it")
+            format!("{needs}, which fits, but {tool}'s own auto-fit wants more room and would cut it")
         }
         (Ok(plan), _) if plan.changes.contains(&Knob::Headroom) => {
-            format!("needs {need}, which fits, but the tool itself would leave too little free")
+            format!("{needs}, which fits, but {tool} itself would leave too little free")
         }
         (_, Some(percent)) => {
             let fullest = request.gpus.iter().min_by_key(|gpu| gpu.free);
             let card = fullest
                 .map(|gpu| format!(" of {}, which has {} free of {}", gpu.name, Size(gpu.free), Size(gpu.total)));
-            format!("needs {need} and would take {percent:.0}%{}", card.unwrap_or_default())
+            format!("{needs} and would take {percent:.0}%{}", card.unwrap_or_default())
         }
-        _ => format!("needs {need}"),
+        _ => needs,
     }]
 }
 
-fn shortage(judged: &Judged, usage: &Usage, Miss { gpu, need, limit }: Miss) -> String {
-    let Some(index) = gpu else { return format!("needs {} of RAM; {} is available", Size(need), Size(limit)) };
-    let (request, used) = (&judged.job.request, &usage.gpus[index]);
+fn shortage(judged: &Judged, usage: &Usage, Miss { gpu, limit, .. }: Miss) -> String {
+    let request = &judged.job.request;
+    let model = subject::on_device(judged, &request.asked, usage, gpu);
+    let needs = format!("{}needs {}", named(&model), Size(subject::need_on(judged, &model.usage, gpu)));
+    let Some(index) = gpu else { return format!("{needs} of RAM; {} is available", Size(limit)) };
+    let used = &model.usage.gpus[index];
     let mut parts = match judged.budget.margin {
         Margin::Factor(factor) if judged.budget.rule(used) >= used.itemised() => {
             format!("{} file × {factor} + {} KV cache", Size(used.file), Size(used.cache))
@@ -163,7 +192,7 @@ fn shortage(judged: &Judged, usage: &Usage, Miss { gpu, need, limit }: Miss) -> 
     }
     let free = request.gpus[index].free;
     let usable = if limit < free { format!(", {} of it usable", Size(limit)) } else { String::new() };
-    format!("needs {} ({parts}); {} has {} free{usable}", Size(need), device(request, gpu), Size(free))
+    format!("{needs} ({parts}); {} has {} free{usable}", device(request, gpu), Size(free))
 }
 
 pub fn device(request: &Request, gpu: Option<usize>) -> String {
@@ -174,23 +203,26 @@ pub fn device(request: &Request, gpu: Option<usize>) -> String {
     }
 }
 
-fn total_need(judged: &Judged, usage: &Usage) -> String {
-    match usage.gpus.len() {
-        0 => format!("{} of RAM", Size(usage.ram.resident.saturating_add(usage.ram.mapped))),
-        _ => Size(
-            usage.gpus.iter().enumerate().map(|(gpu, used)| judged.budget.need(gpu, used)).fold(0, u64::saturating_add),
-        )
-        .to_string(),
-    }
+/// The start of a sentence about it.
+fn named(model: &Alone) -> String {
+    model.name.as_ref().map(|name| format!("{name} ")).unwrap_or_default()
 }
 
-fn placement(request: &Request, Plan { settings, .. }: &Plan) -> String {
+fn needs(judged: &Judged, model: &Alone) -> String {
+    format!("{}needs {}", named(model), total_need(judged, &model.usage))
+}
+
+fn total_need(judged: &Judged, usage: &Usage) -> String {
+    format!("{}{}", Size(subject::total_need(judged, usage)), if usage.gpus.is_empty() { " of RAM" } else { "" })
+}
+
+fn placement(request: &Request, settings: &Settings, model: &Alone) -> String {
     let gpus = match request.gpus.len() {
         0 => return "no GPU in use".into(),
         1 => "the GPU".into(),
         count => format!("{count} GPUs"),
     };
-    let layers = match (settings.gpu_layers, request.layers) {
+    let layers = match (model.gpu_layers, model.layers) {
         (on_gpu, all) if on_gpu < all => format!("{on_gpu} of {all} layers on {gpus}"),
         (_, all) => format!("all {all} layers on {gpus}"),
     };
@@ -201,7 +233,10 @@ fn placement(request: &Request, Plan { settings, .. }: &Plan) -> String {
     }
 }
 
-fn delegated(plan: &Plan) -> String {
-    let on_gpus = plan.usage.gpus.iter().map(|used| used.weights).sum();
-    format!("about {} of weights on the GPU, and the rest on the CPU, which is slower", Size(on_gpus))
+/// A tool that loads models by name has a warning for each one that spills instead.
+fn delegated(judged: &Judged, plan: &Plan) -> Option<String> {
+    let on_gpus = Size(plan.usage.gpus.iter().map(|used| used.weights).sum());
+    let expected = format!("about {on_gpus} of weights on the GPU, and the rest on the CPU, which is slower");
+    let has_warnings = judged.job.request.workload.lineup(&plan.settings).is_some();
+    (!has_warnings).then(|| format!("{}'s own auto-fit places the layers; expect {expected}", judged.tool.name))
 }

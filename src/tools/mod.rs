@@ -10,6 +10,7 @@ pub mod ollama;
 pub mod probe;
 pub mod vllm;
 
+use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -26,7 +27,8 @@ pub struct Tool {
     /// The usual command. It also names the tool in `--tool`, the config, aliases and shims.
     pub name: &'static str,
     pub recognises: fn(&CommandLine) -> bool,
-    /// `None`: the command loads no model, and `Host::machine` was not called. An error: it cannot be judged.
+    /// `None`: the command loads no model, and `Host::machine` was not called. An error: it cannot be judged,
+    /// or with `AlreadyLoaded` need not be.
     pub read: fn(&CommandLine, &Host) -> Result<Option<Job>>,
     /// How the command behaves as a process. Known from its words alone, so also when it cannot be judged.
     pub habits: fn(&CommandLine) -> Habits,
@@ -58,6 +60,16 @@ pub struct Habits {
     pub out_of_memory: &'static [&'static str],
     /// It may exit 0 after it ran out of VRAM.
     pub fails_with_zero: bool,
+}
+
+/// Ends the reading of a client's command early: the model of this name is wholly on the GPU.
+#[derive(Debug)]
+pub struct AlreadyLoaded(pub String);
+
+impl fmt::Display for AlreadyLoaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is already loaded, wholly on the GPU", self.0)
+    }
 }
 
 /// A command that loads a model, understood.

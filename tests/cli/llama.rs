@@ -114,7 +114,7 @@ fn a_plan_is_pinned_only_where_the_tools_fitter_would_cut_it() {
     assert_snapshot!(sandbox.run("--dry-run llama-server -m m.gguf -c 18432"), @"
     exit 0
     --- stderr
-    vramguard: needs 7.5 GiB, which fits, but the tool's own auto-fit wants more room and would cut it
+    vramguard: needs 7.5 GiB, which fits, but llama-server's own auto-fit wants more room and would cut it
     vramguard:   auto-fit  on → pinned    -ngl 33
     vramguard: now needs 7.5 GiB, all 33 layers on the GPU
     --- stdout
@@ -135,7 +135,7 @@ fn layers_that_must_move_are_left_to_an_active_fitter() {
     vramguard:   KV cache    f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
     vramguard:   context     131072 → 21504    -c 21504
     vramguard:   GPU layers  all → auto-fit    -fitt 1122
-    vramguard: the tool's own auto-fit places the layers; expect about 5.9 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    vramguard: llama-server's own auto-fit places the layers; expect about 5.9 GiB of weights on the GPU, and the rest on the CPU, which is slower
     --- stdout
     llama-server -m big.gguf -ctk q8_0 -ctv q8_0 -fa on -c 21504 -fitt 1122
     ");

@@ -1,6 +1,8 @@
 //! Ollama: stores on disk, a stand-in for the binary, and a mock of its server.
 
 mod headroom;
+mod mistakes;
+mod naming;
 mod run;
 mod serve;
 mod store;

@@ -42,7 +42,7 @@ fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
     report::announce(guard, &judgement);
     let judged = match judgement {
         Judgement::NoModel if !launch.habits.loads_later => return Err(launch.typed.exec()),
-        Judgement::NoModel | Judgement::Unknown(_) => None,
+        Judgement::NoModel | Judgement::Loaded(_) | Judgement::Unknown(_) => None,
         Judgement::Judged(judged) if judged.is_refused() => return Ok(Failure::REFUSED.into()),
         Judgement::Judged(judged) => Some(judged),
     };

@@ -161,7 +161,7 @@ impl Session<'_> {
 
     fn plan_again(&self) -> Option<Box<Judged>> {
         match admission::admit(self.launch, &self.circumstances) {
-            Judgement::NoModel => None,
+            Judgement::NoModel | Judgement::Loaded(_) => None,
             Judgement::Unknown(cause) => {
                 say(format!("cannot plan {} again: {cause:#}", self.launch.name()));
                 None

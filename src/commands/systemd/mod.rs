@@ -34,7 +34,7 @@ pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
     );
     let judged = match guard.judge(&Circumstances { patience: PATIENCE, ..Circumstances::default() }) {
         Judgement::Judged(judged) => Some(judged),
-        Judgement::NoModel => None,
+        Judgement::NoModel | Judgement::Loaded(_) => None,
         Judgement::Unknown(cause) => {
             say(format!("warning: the unit has no MemoryMax, for lack of an estimate: {cause:#}"));
             None

@@ -1,14 +1,17 @@
 //! The three questions that we ask a running server. None of them loads or changes anything.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use ureq::http::{Response, StatusCode};
 
+use super::blobs::Blobs;
 use super::listing::{self, Keys, ListedTensor};
 use super::name::Name;
 use super::release::Release;
@@ -84,17 +87,31 @@ impl Client {
 
     /// `None` for a model that runs in the cloud.
     pub fn show(&self, name: &Name) -> Result<Option<Installed>> {
+        self.describe(name)?.installed(name).with_context(|| name.to_string())
+    }
+
+    /// The path of a model's file, as the server sees it.
+    pub fn blob(&self, name: &Name) -> Option<PathBuf> {
+        Some(self.describe(name).ok()?.files()?.model)
+    }
+
+    fn describe(&self, name: &Name) -> Result<Description> {
         let url = format!("{}/api/show", self.url);
         let request = self.agent.post(&url).content_type("application/json");
         let sent = request.send(json!({ "model": name.to_string() }).to_string());
         let is_missing = sent.as_ref().is_ok_and(|response| response.status() == StatusCode::NOT_FOUND);
         ensure!(!is_missing, "{name} is not installed yet");
-        answer::<Description>(&url, sent)?.installed(name).with_context(|| name.to_string())
+        answer(&url, sent)
     }
 
     fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T> {
         let url = format!("{}/api/{route}", self.url);
-        answer(&url, self.agent.get(&url).call())
+        match self.agent.get(&url).call() {
+            Err(ureq::Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused => {
+                bail!("no Ollama server at {}", self.url)
+            }
+            sent => answer(&url, sent),
+        }
     }
 }
 
@@ -112,13 +129,19 @@ impl Description {
             return Ok(None);
         }
         let files = self.files();
-        let parts = match files.as_ref().map(Parts::read) {
+        let parts = match files.as_ref().map(|files| files.described(&Blobs::read(files.paths()))) {
             Some(Ok(parts)) => parts,
             Some(Err(error)) if self.tensors.is_none() => return Err(error),
             _ => self.listed()?,
         };
         let blob = files.map(|files| files.model).unwrap_or_default();
-        Ok(Some(Installed { name: name.clone(), blob, parts, parameters: Parameters::from_lines(&self.parameters) }))
+        Ok(Some(Installed {
+            name: name.clone(),
+            aliases: Vec::new(),
+            blob,
+            parts,
+            parameters: Parameters::from_lines(&self.parameters),
+        }))
     }
 
     /// The Modelfile names the model's file, then any projector's, before any text of its author's.
@@ -135,11 +158,11 @@ impl Description {
     }
 
     /// The model as the answer alone describes it.
-    pub fn listed(&self) -> Result<Parts<Model>> {
+    pub fn listed(&self) -> Result<Parts<Rc<Model>>> {
         let (keys, tensors) = self.model_info.as_ref().zip(self.tensors.as_ref()).context("not a GGUF model")?;
         let model = listing::model(keys, tensors)?;
         ensure!(model.layers > 0, "not a language model");
         let projector = self.projector_info.as_ref().map(listing::projector).transpose()?;
-        Ok(Parts { model, projector, adapters: Vec::new(), draft: None })
+        Ok(Parts { model: Rc::new(model), projector: projector.map(Rc::new), adapters: Vec::new(), draft: None })
     }
 }

@@ -1,18 +1,37 @@
 //! Several models under one set of settings, loaded one at a time.
 
 use std::cell::RefCell;
+use std::ops::Deref;
 use std::rc::Rc;
 
 use super::runner::Runner;
 use super::server::Server;
-use crate::estimate::{GpuUse, RamUse, Usage, Workload};
+use crate::estimate::{Alone, Lineup, RamUse, Usage, Workload};
 use crate::plan::Margin;
 use crate::request::{CacheType, ContextLever, Flash, Levers, Origin, Request, Settings};
 use crate::tools::ggml::CONTEXT_STEP;
 
+/// A model, and the terms on which it is planned for.
+#[derive(Clone)]
+pub struct Member {
+    pub runner: Rc<Runner>,
+    /// False for one that cannot leave the margin free.
+    pub keeps_margin: bool,
+}
+
+impl Deref for Member {
+    type Target = Runner;
+
+    fn deref(&self) -> &Runner {
+        &self.runner
+    }
+}
+
 /// Its usage is that of the neediest model on each device, so settings that fit it fit every model.
 struct Fleet {
-    members: Vec<Rc<Runner>>,
+    members: Vec<Member>,
+    /// The names of all models, members or not.
+    installed: usize,
     /// The value of `Settings::gpu_layers` that stands for all the layers of each.
     all_layers: u32,
     margin: Margin,
@@ -21,13 +40,13 @@ struct Fleet {
 }
 
 /// The smaller cache types that every one of `runners` still loads with.
-pub fn tolerated_caches(runners: &[Rc<Runner>]) -> Vec<CacheType> {
+pub fn tolerated_caches(runners: &[Runner]) -> Vec<CacheType> {
     let tolerated = |kind: &CacheType| runners.iter().all(|runner| runner.tolerates(*kind));
     [CacheType::Q8_0, CacheType::Q4_0].into_iter().filter(tolerated).collect()
 }
 
 /// A request to keep every member wholly on the GPU. Its layers are those of the first.
-pub fn request(server: &Server, members: &[Rc<Runner>], caches: &[CacheType], margin: Margin) -> Request {
+pub fn request(server: &Server, members: &[Member], installed: usize, caches: &[CacheType], margin: Margin) -> Request {
     let layers = members.first().map_or(0, |first| first.layers);
     let asked = Settings { gpu_layers: if server.gpus.is_empty() { 0 } else { layers }, ..server.settings.clone() };
     let flash_helps = members.iter().any(|member| member.supports_flash());
@@ -43,6 +62,7 @@ pub fn request(server: &Server, members: &[Rc<Runner>], caches: &[CacheType], ma
     Request {
         workload: Box::new(Fleet {
             members: members.to_vec(),
+            installed,
             all_layers: asked.gpu_layers,
             margin,
             answers: RefCell::default(),
@@ -58,8 +78,7 @@ pub fn request(server: &Server, members: &[Rc<Runner>], caches: &[CacheType], ma
 
 impl Workload for Fleet {
     fn usage(&self, settings: &Settings) -> Usage {
-        // Ollama can be told to spread a model, but not how.
-        let settings = Settings { split: settings.split.as_ref().map(|_| Vec::new()), ..settings.clone() };
+        let settings = as_told(settings);
         if let Some((_, usage)) = self.answers.borrow().iter().find(|(asked, _)| *asked == settings) {
             return usage.clone();
         }
@@ -68,13 +87,34 @@ impl Workload for Fleet {
         self.answers.borrow_mut().push((settings, usage.clone()));
         usage
     }
+
+    fn lineup(&self, settings: &Settings) -> Option<Lineup> {
+        let settings = as_told(settings);
+        let alone = |member: &Member| Alone {
+            name: Some(member.name.to_string()),
+            usage: self.usage_of(member, &settings),
+            context: member.slot_context(&settings),
+            gpu_layers: self.layers_of(member, &settings),
+            layers: member.shape.layers() as u32,
+        };
+        let planned = self.members.iter().map(|member| member.names().count()).sum();
+        Some(Lineup { models: self.members.iter().map(alone).collect(), planned, installed: self.installed })
+    }
+}
+
+/// Ollama can be told to spread a model, but not how.
+fn as_told(settings: &Settings) -> Settings {
+    Settings { split: settings.split.as_ref().map(|_| Vec::new()), ..settings.clone() }
 }
 
 impl Fleet {
-    fn usage_of(&self, member: &Runner, settings: &Settings) -> Usage {
-        let moved = self.all_layers.saturating_sub(settings.gpu_layers);
-        let mut usage = member.place(settings, member.layers.saturating_sub(moved)).into_usage(member.least_headroom());
-        if !member.keeps_margin.get() {
+    fn layers_of(&self, member: &Member, settings: &Settings) -> u32 {
+        member.layers.saturating_sub(self.all_layers.saturating_sub(settings.gpu_layers))
+    }
+
+    fn usage_of(&self, member: &Member, settings: &Settings) -> Usage {
+        let mut usage = member.place(settings, self.layers_of(member, settings)).into_usage(member.least_headroom());
+        if !member.keeps_margin {
             usage.gpus.iter_mut().for_each(|used| used.file = 0);
         }
         usage
@@ -84,7 +124,7 @@ impl Fleet {
         for (ours, theirs) in one.gpus.iter_mut().zip(&other.gpus) {
             // One model may be neediest by the rule and another when itemised; the result answers for both.
             let itemised = ours.itemised().max(theirs.itemised());
-            if self.need(theirs) > self.need(ours) {
+            if self.margin.need(theirs) > self.margin.need(ours) {
                 *ours = *theirs;
             }
             ours.compute += itemised - ours.itemised();
@@ -93,14 +133,5 @@ impl Fleet {
         one.ram =
             RamUse { resident: ours.resident.max(theirs.resident), mapped: ours.mapped.max(theirs.mapped), ..ours };
         one
-    }
-
-    fn need(&self, used: &GpuUse) -> u64 {
-        match self.margin {
-            Margin::Factor(factor) => {
-                used.itemised().max(used.cache.saturating_add((used.file as f64 * factor) as u64))
-            }
-            Margin::Exact => used.itemised(),
-        }
     }
 }

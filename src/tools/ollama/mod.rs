@@ -3,12 +3,14 @@
 
 mod address;
 pub mod api;
+mod blobs;
 mod command;
 mod fleet;
 mod guess;
 mod headroom;
 mod layout;
 mod listing;
+mod mistakes;
 pub mod name;
 mod own_engine;
 mod placement;

@@ -30,6 +30,11 @@ impl Name {
         parts.iter().all(is_valid).then(|| Self { parts: parts.map(str::to_owned) })
     }
 
+    /// Whether the two differ in no more than the tag.
+    pub fn is_same_model(&self, other: &Self) -> bool {
+        self.parts[..3].iter().zip(&other.parts).all(|(ours, theirs)| ours.eq_ignore_ascii_case(theirs))
+    }
+
     /// Whether Ollama's own servers run it.
     pub fn is_cloud(&self) -> bool {
         self.parts[3].rsplit('-').next().is_some_and(|last| last.eq_ignore_ascii_case("cloud"))

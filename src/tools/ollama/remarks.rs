@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::headroom;
+use super::name::Name;
 use super::runner::Runner;
 use super::selection::Selection;
 use super::server::Server;
-use super::variables::{FIT, FLASH};
+use super::variables::{CACHE, FIT, FLASH};
 use crate::note::Note;
 use crate::plan::{self, Keep, Knob, Plan};
 use crate::request::{Flash, Settings};
@@ -29,11 +30,10 @@ pub fn outlook(selection: &Selection, applied: Option<&Plan>) -> Vec<Note> {
     let settings = applied.map_or(&server.settings, |plan| &plan.settings);
     let headroom = applied.and_then(|_| headroom::needed(selection, settings));
     let mut fates: BTreeMap<Fate, Vec<String>> = BTreeMap::new();
-    for runner in left_out.iter().chain(staying.iter().filter(|runner| applied.is_none() || !runner.keeps_margin.get()))
-    {
+    for runner in left_out.iter().chain(staying.iter().filter(|runner| applied.is_none() || !runner.keeps_margin)) {
         let (fate, detail) = fate(runner, settings, headroom.unwrap_or(runner.headroom()));
-        if fate != Fate::Tight || !runner.keeps_margin.get() || selection.overflow(runner, settings) > 0 {
-            fates.entry(fate).or_default().push(described(runner, detail));
+        if fate != Fate::Tight || !runner.keeps_margin || selection.overflow(runner, settings) > 0 {
+            fates.entry(fate).or_default().extend(runner.names().map(|name| described(name, runner, detail.clone())));
         }
     }
     let warning = |(fate, names): (Fate, Vec<String>)| {
@@ -42,7 +42,8 @@ pub fn outlook(selection: &Selection, applied: Option<&Plan>) -> Vec<Note> {
             Fate::Spills => "will spill to the CPU",
             Fate::Tight => "will fit, but with less than the margin free",
         };
-        Note::Warning(format!("{} {outcome}", listed(&names)))
+        let note = if applied.is_some() { Note::Warning } else { Note::Forecast };
+        note(format!("{} {outcome}", listed(&names)))
     };
     let mut notes: Vec<_> = fates.into_iter().map(warning).collect();
     notes.extend(applied.map(|plan| choice(selection, plan)).unwrap_or_default());
@@ -51,26 +52,36 @@ pub fn outlook(selection: &Selection, applied: Option<&Plan>) -> Vec<Note> {
             "without more headroom, Ollama would put layers in VRAM that is reserved or needed".into(),
         ));
     }
-    if server.settings.flash == Flash::Off && staying.iter().chain(left_out).any(|runner| runner.supports_flash()) {
-        notes.push(Note::Hint(format!("{FLASH} turns flash attention off; with it, and an 8-bit cache, more fits")));
+    let can_flash = || staying.iter().chain(left_out).filter(|runner| runner.supports_flash());
+    match settings.flash {
+        Flash::Off if !settings.cache.key.is_quantised() && can_flash().next().is_some() => {
+            notes
+                .push(Note::Hint(format!("{FLASH} turns flash attention off; with it, and an 8-bit cache, more fits")));
+        }
+        Flash::Auto => {
+            let unmoved = can_flash().filter(|runner| runner.applied(settings).cache != settings.cache);
+            let names = listed(&unmoved.map(|runner| runner.name.to_string()).collect::<Vec<_>>());
+            let warning = || Note::Warning(format!("without {FLASH}=1, {CACHE} does nothing for {names}"));
+            notes.extend((!names.is_empty()).then(warning));
+        }
+        _ => {}
     }
     notes
 }
 
-/// Which models the plan is for, and how to choose others.
-fn choice(selection: &Selection, plan: &Plan) -> Vec<Note> {
-    let Selection { staying, left_out, .. } = selection;
-    let Some(limit) = staying.first() else { return Vec::new() };
-    let mut notes = vec![Note::Info(match (staying.len(), left_out.len()) {
-        (1, 0) => format!("planned for {}", limit.name),
-        (kept, 0) => format!("planned for {kept} models; {} sets the limit", limit.name),
-        (kept, others) => format!("planned for {kept} of {} models; {} sets the limit", kept + others, limit.name),
-    })];
+/// What it costs to plan for several models, and how to choose among them.
+fn choice(Selection { staying, .. }: &Selection, plan: &Plan) -> Vec<Note> {
+    let mut notes = Vec::new();
     if plan.changes.contains(&Knob::LoadedModels) {
         notes.push(Note::Info("Ollama would load a second model into less room than it needs".into()));
     }
-    if staying.len() > 1 && plan.changes.contains(&Knob::Context) {
-        notes.push(Note::Hint("`--model NAME` plans for only the models that you use".into()));
+    if let [limit, _, ..] = &staying[..]
+        && plan.changes.contains(&Knob::Context)
+    {
+        let name = &limit.name;
+        notes.push(Note::Hint(format!(
+            "{name} limits the context; `--model NAME` plans for only the models that you use"
+        )));
     }
     notes
 }
@@ -95,11 +106,11 @@ fn fate(runner: &Runner, settings: &Settings, headroom: u64) -> (Fate, Option<St
     }
 }
 
-fn described(runner: &Runner, detail: Option<String>) -> String {
+fn described(name: &Name, runner: &Runner, detail: Option<String>) -> String {
     let own_context = runner.context.map(|tokens| format!("its Modelfile sets num_ctx {tokens}"));
     match detail.into_iter().chain(own_context).collect::<Vec<_>>().join("; ") {
-        details if details.is_empty() => runner.name.to_string(),
-        details => format!("{} ({details})", runner.name),
+        details if details.is_empty() => name.to_string(),
+        details => format!("{name} ({details})"),
     }
 }
 

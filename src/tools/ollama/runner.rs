@@ -1,6 +1,6 @@
 //! One model as a server would load it: on which engine, and with which of the settings.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -43,6 +43,7 @@ pub enum Engine {
 
 pub struct Runner {
     pub name: Name,
+    aliases: Vec<Name>,
     pub blob: PathBuf,
     /// The layers that it asks to have on the GPU.
     pub layers: u32,
@@ -50,8 +51,6 @@ pub struct Runner {
     pub forced: bool,
     /// The Modelfile's `num_ctx`.
     pub context: Option<u64>,
-    /// Cleared once it proves unable to leave the margin free.
-    pub keeps_margin: Cell<bool>,
     pub engine: Engine,
     pub shape: Shape,
     pub server: Rc<Server>,
@@ -67,7 +66,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(Installed { name, blob, mut parts, parameters }: Installed, server: &Rc<Server>) -> Self {
+    pub fn new(Installed { name, aliases, blob, mut parts, parameters }: Installed, server: &Rc<Server>) -> Self {
         let release = server.release;
         let engine = match release.own_engine(&parts.model.architecture) {
             _ if release.has_llama_server() => Engine::LlamaServer,
@@ -77,10 +76,10 @@ impl Runner {
         let is_own = matches!(engine, Engine::Own { .. });
         let shape = Shape::of(&parts.model);
         let encoder_bytes = encoder_bytes(parts.projector.as_ref().unwrap_or(&parts.model));
-        let own_encoder = is_own.then(|| own_engine::adapt(&mut parts.model, encoder_bytes)).flatten();
+        let own_encoder = is_own.then(|| own_engine::adapt(Rc::make_mut(&mut parts.model), encoder_bytes)).flatten();
 
         let gpus: Vec<Gpu> = server.filling_order.iter().map(|&gpu| server.gpus[gpu].clone()).collect();
-        let plain = |model| Load::new(release.llama_build(), Rc::new(model), gpus.clone());
+        let plain = |model| Load::new(release.llama_build(), model, gpus.clone());
         let mut load = plain(parts.model);
         load.unified = is_own;
         // It computes one row of logits, for which no GPU borrows the output matrix.
@@ -90,19 +89,19 @@ impl Runner {
         // Before 0.30, Ollama refuses a model whose layers on the CPU outgrow RAM.
         load.mapped = engine == Engine::LlamaServer;
         load.embeddings = load.model.is_embedding;
-        load.projector = parts.projector.map(Rc::new);
-        load.adapters = parts.adapters.into_iter().map(Rc::new).collect();
+        load.projector = parts.projector;
+        load.adapters = parts.adapters;
         load.draft = parts.draft.filter(|_| engine == Engine::LlamaServer).map(|draft| {
             let (gpu_layers, gpu_indices) = (draft.layers, (0..gpus.len()).collect());
             Box::new(Draft { load: plain(draft), gpu_layers, gpu_indices, cache: None, context: None })
         });
         Self {
             name,
+            aliases,
             blob,
             layers: load.model.layers.min(parameters.gpu_layers().unwrap_or(u32::MAX)),
             forced: parameters.gpu_layers().is_some() || server.fitter_off,
             context: parameters.context(),
-            keeps_margin: Cell::new(true),
             engine,
             shape,
             server: server.clone(),
@@ -112,6 +111,10 @@ impl Runner {
             load,
             prepared: (0..=gpus.len()).map(|_| OnceCell::new()).collect(),
         }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        [&self.name].into_iter().chain(&self.aliases)
     }
 
     pub fn rough(&self) -> Option<String> {
@@ -147,12 +150,16 @@ impl Runner {
         self.server.headroom.unwrap_or(self.headroom().min(LEAST_FIT_TARGET))
     }
 
+    /// The context that each of its slots gets.
+    pub fn slot_context(&self, settings: &Settings) -> u64 {
+        let least = if self.encoder_bytes > 0 { LEAST_VISION_CONTEXT } else { 4 };
+        let trained = Some(self.load.model.trained_context).filter(|tokens| *tokens > 0).unwrap_or(MAX_CONTEXT);
+        self.context.unwrap_or(settings.context).max(least).min(trained)
+    }
+
     /// The server's settings as they reach this model. The context becomes that of all slots together.
     pub fn applied(&self, settings: &Settings) -> Settings {
-        let model = &self.load.model;
-        let least = if self.encoder_bytes > 0 { LEAST_VISION_CONTEXT } else { 4 };
-        let trained = Some(model.trained_context).filter(|tokens| *tokens > 0).unwrap_or(MAX_CONTEXT);
-        let context = self.context.unwrap_or(settings.context).max(least).min(trained);
+        let (model, context) = (&self.load.model, self.slot_context(settings));
         let is_listed = SINGLE_SLOT.iter().any(|family| model.architecture.starts_with(family));
         let single = self.load.embeddings || (is_listed && self.engine != Engine::LlamaRunner);
         let slots = if single { 1 } else { settings.slots };

@@ -2,15 +2,16 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow, bail};
 
+use super::mistakes;
 use super::name::Name;
 use super::release::Release;
 use super::remarks::listed;
 use super::runner::Runner;
 use super::selection::Selection;
 use super::server::Server;
-use super::store::{Entry, Store};
+use super::store::{Contents, Entry, Store};
 use super::writer::{self, Audience};
 use crate::command::CommandLine;
 use crate::note::Note;
@@ -18,22 +19,19 @@ use crate::tools::{Host, Job};
 
 pub fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     let store = Store::of(host.env)?;
-    let entries = chosen(&store, &host.options.models)?;
-    let (mut installed, mut errors, mut others) = (Vec::new(), Vec::new(), Vec::new());
-    for (entry, result) in entries.iter().zip(store.read(&entries)) {
-        match result {
-            Ok(Some(model)) => installed.push(model),
-            Ok(None) if entry.name.is_cloud() => {}
-            Ok(None) => others.push(entry.name.to_string()),
-            Err(error) => errors.push((&entry.name, error)),
-        }
-    }
+    let Contents { installed, without_gguf, unreadable: errors } = store.read(&chosen(&store, &host.options.models)?);
+    let others: Vec<_> = without_gguf.iter().filter(|name| !name.is_cloud()).map(Name::to_string).collect();
     let model = match &installed[..] {
-        [] => return errors.into_iter().next().map_or(Ok(None), |(_, error)| Err(error)),
-        [only] => only.name.to_string(),
-        all => format!("{} models", all.len()),
+        [] => {
+            let kind = if without_gguf.is_empty() { "models" } else { "GGUF models" };
+            let nothing = || anyhow!("there are no {kind} in {} to plan for", store.root.display());
+            return Err(errors.into_iter().next().map_or_else(nothing, |(_, error)| error));
+        }
+        [only] if only.aliases.is_empty() => only.name.to_string(),
+        all => format!("{} models", all.iter().map(|model| 1 + model.aliases.len()).sum::<usize>()),
     };
-    let mut notes = Vec::new();
+    let release = Release::installed(host)?;
+    let mut notes = mistakes::warnings(release, host.env, host.env);
     if let Some((_, first)) = errors.first() {
         let names: Vec<_> = errors.iter().map(|(name, _)| name.to_string()).collect();
         notes.push(Note::Warning(format!("cannot plan for {}: {first:#}", listed(&names))));
@@ -41,7 +39,7 @@ pub fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     if !others.is_empty() {
         notes.push(Note::Info(format!("not planned for, having no GGUF file: {}", listed(&others))));
     }
-    let server = Rc::new(Server::new(Release::installed(host)?, host.env, host.machine()?)?);
+    let server = Rc::new(Server::new(release, host.env, host.machine()?)?);
     let runners = installed.into_iter().map(|model| Runner::new(model, &server)).collect();
     let selection = Selection::new(server, runners, &host.options.policy);
     Ok(Some(writer::job(command, selection, Audience::Server, model, notes)))
@@ -51,8 +49,14 @@ pub fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
 fn chosen(store: &Store, wanted: &[String]) -> Result<Vec<Entry>> {
     let mut entries = store.entries()?;
     let find = |text: &String| {
-        let name = Name::parse(text).filter(|name| entries.iter().any(|entry| entry.name == *name));
-        name.with_context(|| format!("{}: no model is called `{text}`", store.root.display()))
+        let (name, installed) = (Name::parse(text), || entries.iter().map(|entry| &entry.name));
+        if let Some(found) = installed().find(|other| Some(*other) == name.as_ref()) {
+            return Ok(found.clone());
+        }
+        let tags = installed().filter(|other| name.as_ref().is_some_and(|name| name.is_same_model(other)));
+        let tags = listed(&tags.map(Name::to_string).collect::<Vec<_>>());
+        let suggestion = if tags.is_empty() { tags } else { format!("; with its tag, it is installed as {tags}") };
+        bail!("{}: no model is called `{text}`{suggestion}", store.root.display())
     };
     let names = wanted.iter().map(find).collect::<Result<Vec<_>>>()?;
     entries.retain(|entry| names.is_empty() || names.contains(&entry.name));

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail, ensure};
 
 use super::release::Release;
-use super::variables::{self, CACHE, CONTEXT, FIT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
+use super::variables::{self, CONTEXT, FIT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
 use crate::env::Env;
 use crate::estimate::runtime;
 use crate::machine::{Gpu, Machine, Order, Ram, Vendor};
@@ -58,7 +58,7 @@ impl Server {
         let settings = Settings {
             context: variables::number(env, CONTEXT).unwrap_or(default_context).min(MAX_CONTEXT),
             slots: at_most(SLOTS, MAX_SLOTS).unwrap_or(1),
-            cache: CacheTypes::both(cache_type(release, env)),
+            cache: CacheTypes::both(variables::cache_type(release, env).unwrap_or(CacheType::F16)),
             flash: variables::switch(env, FLASH).map_or(Flash::Auto, |on| if on { Flash::On } else { Flash::Off }),
             split: (variables::switch(env, SPREAD) == Some(true)).then(|| vec![1.0; gpus.len()]),
             loaded_models: at_most(LOADED_MODELS, u32::MAX).unwrap_or(LOADED_MODELS_PER_GPU * gpus.len().max(1) as u32),
@@ -105,12 +105,6 @@ fn held_back(release: Release, index: usize, gpu: &Gpu) -> u64 {
 fn default_context(release: Release, gpus: &[Gpu], overhead: u64) -> u64 {
     // Ollama's subtraction wraps too, so an overhead above a card's size picks the top tier.
     release.default_context(gpus.iter().fold(0, |sum: u64, gpu| sum.wrapping_add(gpu.total.wrapping_sub(overhead))))
-}
-
-fn cache_type(release: Release, env: &Env) -> CacheType {
-    let named = variables::text(env, CACHE).and_then(|name| CacheType::named(&name.to_ascii_lowercase()));
-    let is_known = |kind: &CacheType| release.has_llama_server() || [CacheType::Q8_0, CacheType::Q4_0].contains(kind);
-    named.filter(is_known).unwrap_or(CacheType::F16)
 }
 
 /// The largest of a list.

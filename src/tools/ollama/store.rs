@@ -1,19 +1,20 @@
 //! The model store: `manifests/HOST/NAMESPACE/MODEL/TAG` names files in `blobs/`.
 
+use std::collections::HashMap;
+use std::fs;
 use std::io::ErrorKind;
-use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::{fs, thread};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use super::blobs::Blobs;
 use super::name::Name;
 use super::variables;
 use crate::env::Env;
 use crate::files;
-use crate::model::source::Source;
-use crate::model::{Model, gguf};
+use crate::model::Model;
 use crate::request::{MAX_BATCH, MAX_CONTEXT};
 use crate::size::MIB;
 
@@ -22,8 +23,6 @@ const JSON_LIMIT: u64 = 8 * MIB;
 /// Files and folders under `manifests`.
 const ENTRY_LIMIT: usize = 20_000;
 pub const ADAPTER_LIMIT: usize = 64;
-/// Reading a header is mostly skipping its tokenizer, which keeps a core busy.
-const MOST_READERS: usize = 4;
 
 const LAYER_TYPE: &str = "application/vnd.ollama.image.";
 
@@ -57,7 +56,7 @@ impl Parameters {
 }
 
 /// The GGUF files of one model: as paths, or as the descriptions read from them.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Parts<T> {
     pub model: T,
     pub projector: Option<T>,
@@ -66,8 +65,12 @@ pub struct Parts<T> {
 }
 
 impl Parts<PathBuf> {
-    pub fn read(&self) -> Result<Parts<Model>> {
-        let read = |path: &PathBuf| gguf::read(&Source::File(path.clone()), &[]);
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.model].into_iter().chain(&self.projector).chain(&self.adapters).chain(&self.draft)
+    }
+
+    pub fn described(&self, blobs: &Blobs) -> Result<Parts<Rc<Model>>> {
+        let read = |path: &PathBuf| blobs.get(path);
         let model = read(&self.model)?;
         ensure!(model.layers > 0, "{}: not a language model", self.model.display());
         Ok(Parts {
@@ -81,9 +84,11 @@ impl Parts<PathBuf> {
 
 pub struct Installed {
     pub name: Name,
+    /// Other names with the same files, and parameters that need the same memory.
+    pub aliases: Vec<Name>,
     /// The model's file. Names that share it are never loaded together.
     pub blob: PathBuf,
-    pub parts: Parts<Model>,
+    pub parts: Parts<Rc<Model>>,
     pub parameters: Parameters,
 }
 
@@ -142,6 +147,14 @@ pub struct Entry {
     path: PathBuf,
 }
 
+/// What became of each entry that was read.
+#[derive(Default)]
+pub struct Contents {
+    pub installed: Vec<Installed>,
+    pub without_gguf: Vec<Name>,
+    pub unreadable: Vec<(Name, anyhow::Error)>,
+}
+
 impl Store {
     pub fn of(env: &Env) -> Result<Self> {
         let named = variables::text(env, variables::MODELS)
@@ -181,24 +194,42 @@ impl Store {
 
     /// `None` for any model that cannot be read from here.
     pub fn find(&self, name: &Name) -> Option<Installed> {
-        self.read_entry(self.entries().ok()?.iter().find(|entry| entry.name == *name)?).ok()?
+        self.read(&[self.entry(name)?]).installed.pop()
     }
 
-    /// One result for each entry, in order. `None`: it has no GGUF file.
-    pub fn read(&self, entries: &[Entry]) -> Vec<Result<Option<Installed>>> {
-        let readers = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_READERS);
-        let read = |share: &[Entry]| share.iter().map(|entry| self.read_entry(entry)).collect::<Vec<_>>();
-        thread::scope(|scope| {
-            let shares = entries.chunks(entries.len().div_ceil(readers).max(1));
-            let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || read(share)));
-            let started: Vec<_> = shares.map(start).collect();
-            // Where no thread can be had, this one does the work.
-            let finished = started.into_iter().map(|(share, thread)| (share, thread.ok().and_then(|t| t.join().ok())));
-            finished.flat_map(|(share, results)| results.unwrap_or_else(|| read(share))).collect()
-        })
+    /// The path of a model's file, which is not read.
+    pub fn blob(&self, name: &Name) -> Option<PathBuf> {
+        self.recipe(&self.entry(name)?.path).ok()?.map(|(files, _)| files.model)
     }
 
-    fn read_entry(&self, Entry { name, path }: &Entry) -> Result<Option<Installed>> {
+    fn entry(&self, name: &Name) -> Option<Entry> {
+        self.entries().ok()?.into_iter().find(|entry| entry.name == *name)
+    }
+
+    pub fn read(&self, entries: &[Entry]) -> Contents {
+        let recipes: Vec<_> = entries.iter().map(|entry| self.recipe(&entry.path)).collect();
+        let blobs = Blobs::read(recipes.iter().flatten().flatten().flat_map(|(files, _)| files.paths()));
+        let (mut contents, mut places) = (Contents::default(), HashMap::new());
+        for (name, recipe) in entries.iter().map(|entry| entry.name.clone()).zip(recipes) {
+            match recipe.and_then(|found| found.map(|recipe| Ok((recipe.0.described(&blobs)?, recipe))).transpose()) {
+                Err(error) => contents.unreadable.push((name, error)),
+                Ok(None) => contents.without_gguf.push(name),
+                Ok(Some((parts, (files, parameters)))) => {
+                    let (blob, installed) = (files.model.clone(), &mut contents.installed);
+                    let alike = (files, parameters.context(), parameters.batch(), parameters.gpu_layers());
+                    let place = *places.entry(alike).or_insert(installed.len());
+                    match installed.get_mut(place) {
+                        Some(first) => first.aliases.push(name),
+                        None => installed.push(Installed { name, aliases: Vec::new(), blob, parts, parameters }),
+                    }
+                }
+            }
+        }
+        contents
+    }
+
+    /// What a manifest names. `None`: no GGUF file.
+    fn recipe(&self, path: &Path) -> Result<Option<(Parts<PathBuf>, Parameters)>> {
         let named = || path.display().to_string();
         let manifest = Manifest::parse(&files::read_text(path, JSON_LIMIT)?).with_context(named)?;
         let Some(files) = manifest.parts(&self.root).with_context(named)? else { return Ok(None) };
@@ -207,6 +238,6 @@ impl Store {
                 .with_context(|| format!("{}: not a set of parameters", blob.display()))?,
             None => Parameters::default(),
         };
-        Ok(Some(Installed { name: name.clone(), parts: files.read()?, blob: files.model, parameters }))
+        Ok(Some((files, parameters)))
     }
 }

@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 
+use super::release::Release;
 use crate::env::Env;
 use crate::plan::Knob;
-use crate::request::Settings;
+use crate::request::{CacheType, Settings};
 
 pub const CONTEXT: &str = "OLLAMA_CONTEXT_LENGTH";
 pub const SLOTS: &str = "OLLAMA_NUM_PARALLEL";
@@ -33,6 +34,12 @@ pub fn number(env: &Env, name: &str) -> Option<u64> {
 /// Every word that Go does not know as false is true, `off` and `no` included.
 pub fn switch(env: &Env, name: &str) -> Option<bool> {
     text(env, name).map(|text| !["0", "f", "F", "false", "FALSE", "False"].contains(&text))
+}
+
+/// `None` too for a type that this release does not know.
+pub fn cache_type(release: Release, env: &Env) -> Option<CacheType> {
+    let named = CacheType::named(&text(env, CACHE)?.to_ascii_lowercase());
+    named.filter(|kind| release.has_llama_server() || [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0].contains(kind))
 }
 
 pub type Assignment = (&'static str, String);

@@ -106,9 +106,8 @@ fn a_forced_autofit_is_steered_by_its_padding_since_it_discards_a_count() {
     assert_snapshot!(sandbox.run(&format!("--dry-run --vram 8G {} a.kcpps --contextsize 16384", release(&sandbox, "1.107"))), @r#"
     exit 0
     --- stderr
-    vramguard: needs 7.5 GiB, which fits, but the tool's own auto-fit wants more room and would cut it
-    vramguard:   GPU layers  all → auto-fit
-    vramguard: the tool's own auto-fit places the layers; expect about 4.3 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    vramguard: needs 7.5 GiB, which fits, but koboldcpp's own auto-fit wants more room and would cut it
+    vramguard: koboldcpp's own auto-fit places the layers; expect about 4.3 GiB of weights on the GPU, and the rest on the CPU, which is slower
     vramguard: hint: "autofit" in a.kcpps leaves a fixed 1 GiB free on each GPU; without it, vramguard sets the margins
     --- stdout
     python3 1.107/koboldcpp.py a.kcpps --contextsize 16384

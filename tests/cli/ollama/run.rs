@@ -1,6 +1,7 @@
 //! What `ollama run` is told before the load.
 
 use std::fs::File;
+use std::net::{TcpListener, TcpStream};
 
 use insta::assert_snapshot;
 use serde_json::{Value, json};
@@ -18,7 +19,7 @@ fn serve(sandbox: &mut Sandbox, loaded: Value, shown: Option<Value>) -> Server {
     let server = Server::start(move |request| match (request.path.as_str(), &shown) {
         ("/api/version", _) => Reply::ok(json!({ "version": OLD }).to_string()),
         ("/api/ps", _) => Reply::ok(json!({ "models": loaded }).to_string()),
-        ("/api/show", Some(shown)) => Reply::ok(shown.to_string()),
+        ("/api/show", Some(shown)) if !request.body.contains("other") => Reply::ok(shown.to_string()),
         _ => Reply::new(404, "{}"),
     });
     sandbox.set("OLLAMA_HOST", server.url());
@@ -45,7 +46,7 @@ fn it_only_asks_and_leaves_stdin_to_the_client() {
     assert_snapshot!(sandbox.finish(output), @"
     exit 0
     --- stderr
-    vramguard: fits: needs 6.1 GiB of 7.7 GiB free, all 33 layers on the GPU
+    vramguard: fits: m:latest needs 6.1 GiB of 7.7 GiB free, all 33 layers on the GPU, context 4096
     --- stdout
     run m sum up
     piped text
@@ -61,13 +62,13 @@ fn a_spill_is_foretold_with_its_remedy_and_the_client_runs_as_typed() {
     assert_snapshot!(sandbox.run("ollama run m"), @"
     exit 0
     --- stderr
-    vramguard: needs 11.2 GiB (4.3 GiB weights + 4.0 GiB KV cache + 2.9 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: warning: m:latest (about 19 of 33 layers on the GPU) will spill to the CPU
+    vramguard: m:latest needs 11.2 GiB (4.3 GiB weights + 4.0 GiB KV cache + 2.9 GiB to run); RTX 4060 has 7.7 GiB free
     vramguard: this would make it fit:
     vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   context   32768 → 21504    PARAMETER num_ctx 21504
     vramguard: running it as typed
     vramguard: note: the server's environment is out of reach, so its defaults are assumed
-    vramguard: warning: m:latest (about 19 of 33 layers on the GPU) will spill to the CPU
     vramguard: hint: the server reads these variables at its start; `vramguard ollama serve` sets them
     vramguard: hint: with no restart, `/set parameter num_ctx 14336` in the chat makes it fit
     --- stdout
@@ -84,11 +85,11 @@ fn a_model_that_no_setting_saves_still_runs() {
     assert_snapshot!(sandbox.run("ollama run qwen3:14b"), @"
     exit 0
     --- stderr
-    vramguard: needs 9.2 GiB (8.0 GiB weights + 640 MiB KV cache + 645 MiB to run); RTX 4060 has 7.7 GiB free
-    vramguard: cannot make it fit: with every allowed change it is still 1.2 GiB short on RTX 4060
+    vramguard: warning: qwen3:14b (about 35 of 41 layers on the GPU) will spill to the CPU
+    vramguard: qwen3:14b needs 9.2 GiB (8.0 GiB weights + 640 MiB KV cache + 645 MiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: no allowed setting avoids that: at best it is 1.2 GiB short on RTX 4060
     vramguard: running it as typed
     vramguard: note: the server's environment is out of reach, so its defaults are assumed
-    vramguard: warning: qwen3:14b (about 35 of 41 layers on the GPU) will spill to the CPU
     --- stdout
     run qwen3:14b
     ");
@@ -108,10 +109,42 @@ fn an_eviction_is_foretold() {
 }
 
 #[test]
+fn another_name_for_a_loaded_file_evicts_nothing() {
+    let loaded = json!([{ "name": "twin:latest", "size": 6 * GIB, "size_vram": 6 * GIB }]);
+    let (mut sandbox, _server) = with_8b(&["4060"], loaded, "");
+    sandbox.hold(std::process::id(), 0, 6 << 10);
+    assert_snapshot!(sandbox.run("ollama run m").stderr, @"vramguard: fits: m:latest needs 6.1 GiB of 7.7 GiB free, all 33 layers on the GPU, context 4096");
+}
+
+#[test]
+fn a_loaded_model_adds_nothing_to_the_vram_that_is_given() {
+    let loaded = json!([{ "name": "other:latest", "size": 9 * GIB, "size_vram": 9 * GIB }]);
+    let (sandbox, _server) = with_8b(&["3060"], loaded, "");
+    let report = sandbox.run("check --format json --vram 4G ollama run m").json();
+    assert_eq!(report["asked"]["gpus"][0]["free_bytes"], 4 * GIB);
+}
+
+#[test]
+fn a_missing_server_is_named() {
+    let mut sandbox = machine(&["4060"], OLD);
+    // A connected socket holds its port, on which nothing listens.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let holder = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let address = holder.local_addr().unwrap().to_string();
+    let run = sandbox.set("OLLAMA_HOST", &address).run("check ollama run m");
+    assert_eq!(run.stdout, format!("cannot check ollama: no Ollama server at http://{address}\n"));
+}
+
+#[test]
 fn a_loaded_model_is_mentioned_only_if_it_has_spilled() {
     let loaded = |vram| json!([{ "name": "m:latest", "size": 11 * GIB, "size_vram": vram, "context_length": 32768 }]);
     let (sandbox, _server) = with_8b(&["4060"], loaded(11 * GIB), "");
     assert_eq!(sandbox.run("ollama run M").stderr, "");
+    assert_snapshot!(sandbox.run("check ollama run m"), @"
+    exit 0
+    --- stdout
+    m:latest is already loaded, wholly on the GPU
+    ");
     let (mut sandbox, _server) = with_8b(&["4060"], loaded(7 * GIB), "");
     let runner = FakeTool::install(&mut sandbox, "ollama-runner");
     let mut runner = sandbox.command(&runner.steps("linger;").path).spawn().unwrap();
@@ -122,14 +155,14 @@ fn a_loaded_model_is_mentioned_only_if_it_has_spilled() {
     assert_snapshot!(run, @"
     exit 0
     --- stderr
-    vramguard: needs 11.2 GiB (4.3 GiB weights + 4.0 GiB KV cache + 2.9 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: warning: m:latest is loaded, with 4.0 GiB of its 11.0 GiB on the CPU; after `ollama stop` it is placed afresh
+    vramguard: warning: m:latest (about 19 of 33 layers on the GPU) will spill to the CPU
+    vramguard: m:latest needs 11.2 GiB (4.3 GiB weights + 4.0 GiB KV cache + 2.9 GiB to run); RTX 4060 has 7.7 GiB free
     vramguard: this would make it fit:
     vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   context   32768 → 21504    OLLAMA_CONTEXT_LENGTH=21504
     vramguard: running it as typed
     vramguard: note: the server's environment is out of reach, so its defaults are assumed
-    vramguard: warning: m:latest is loaded, with 4.0 GiB of its 11.0 GiB on the CPU; after `ollama stop` it is placed afresh
-    vramguard: warning: m:latest (about 19 of 33 layers on the GPU) will spill to the CPU
     vramguard: hint: the server reads these variables at its start; `vramguard ollama serve` sets them
     vramguard: hint: with no restart, `/set parameter num_ctx 14336` in the chat makes it fit
     --- stdout

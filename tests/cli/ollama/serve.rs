@@ -18,7 +18,7 @@ fn a_store_that_fits_changes_nothing() {
     assert_snapshot!(sandbox.run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: fits: needs 14.6 GiB of 23.7 GiB free, all 41 layers on the GPU
+    vramguard: fits 2 models: qwen3:14b needs 14.6 GiB of 23.7 GiB free, all 41 layers on the GPU, context 32768
     --- stdout
     OLLAMA_CONTEXT_LENGTH='32768'
     serve
@@ -31,11 +31,10 @@ fn the_plan_satisfies_ollamas_own_guess() {
     assert_snapshot!(with_8b(&["4060"], OLD, "32768").run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 11.2 GiB (4.3 GiB weights + 4.0 GiB KV cache + 2.9 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: llama3.1:8b needs 11.2 GiB (4.3 GiB weights + 4.0 GiB KV cache + 2.9 GiB to run); RTX 4060 has 7.7 GiB free
     vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   context   32768 → 21504    OLLAMA_CONTEXT_LENGTH=21504
-    vramguard: now needs 7.7 GiB, all 33 layers on the GPU
-    vramguard: note: planned for llama3.1:8b
+    vramguard: llama3.1:8b now needs 7.7 GiB, all 33 layers on the GPU
     --- stdout
     OLLAMA_CONTEXT_LENGTH=21504
     OLLAMA_FLASH_ATTENTION=1
@@ -52,13 +51,12 @@ fn the_limit_and_the_models_that_spill_are_named() {
     assert_snapshot!(sandbox.run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 14.6 GiB (8.4 GiB file × 1.15 + 5.0 GiB KV cache); RTX 3060 has 11.8 GiB free
+    vramguard: qwen3:14b needs 14.6 GiB (8.4 GiB file × 1.15 + 5.0 GiB KV cache); RTX 3060 has 11.8 GiB free
     vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   context   32768 → 25600    OLLAMA_CONTEXT_LENGTH=25600
-    vramguard: now needs 11.7 GiB, all 41 layers on the GPU
+    vramguard: now fits 2 of 3 models: qwen3:14b needs 11.7 GiB, all 41 layers on the GPU
     vramguard: warning: llama3.3:70b (about 13 of 81 layers on the GPU) will spill to the CPU
-    vramguard: note: planned for 2 of 3 models; qwen3:14b sets the limit
-    vramguard: hint: `--model NAME` plans for only the models that you use
+    vramguard: hint: qwen3:14b limits the context; `--model NAME` plans for only the models that you use
     vramguard: hint: with `--margin exact` context would stay 32768
     --- stdout
     OLLAMA_CONTEXT_LENGTH=25600
@@ -70,7 +68,7 @@ fn the_limit_and_the_models_that_spill_are_named() {
     assert_snapshot!(sandbox.run("check --model llama3.1 ollama serve"), @"
     exit 4
     --- stdout
-    cannot check ollama: ~/.ollama/models: no model is called `llama3.1`
+    cannot check ollama: ~/.ollama/models: no model is called `llama3.1`; with its tag, it is installed as llama3.1:8b
     ");
 }
 
@@ -96,10 +94,8 @@ fn a_server_starts_even_if_nothing_fits() {
     assert_snapshot!(sandbox.run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 42.3 GiB (39.0 GiB weights + 1.2 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
-    vramguard:   KV cache    f16 → q8_0        OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   GPU layers  all → auto-fit
-    vramguard: the tool's own auto-fit places the layers; expect about 5.6 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    vramguard: llama3.3:70b needs 42.3 GiB (39.0 GiB weights + 1.2 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard:   KV cache  f16 → q8_0    OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard: warning: llama3.3:70b (about 11 of 81 layers on the GPU) will spill to the CPU
     --- stdout
     OLLAMA_FLASH_ATTENTION=1
@@ -109,10 +105,10 @@ fn a_server_starts_even_if_nothing_fits() {
     assert_snapshot!(sandbox.set("VRAMGUARD_RAM", "16G").run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 42.3 GiB (39.0 GiB weights + 1.2 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
-    vramguard: cannot make it fit: with every allowed change it is still 18.8 GiB short on RAM
-    vramguard: running it as typed
     vramguard: warning: llama3.3:70b (35.8 GiB in RAM, of 16.0 GiB available) may run out of memory
+    vramguard: llama3.3:70b needs 42.3 GiB (39.0 GiB weights + 1.2 GiB KV cache + 2.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: no allowed setting avoids that: at best it is 18.8 GiB short on RAM
+    vramguard: running it as typed
     --- stdout
     serve
     ");
@@ -126,11 +122,10 @@ fn the_margin_never_costs_a_model_its_place_on_the_gpu() {
     assert_snapshot!(sandbox.set("OLLAMA_CONTEXT_LENGTH", "32768").run("--margin 1.5 ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 13.7 GiB (8.0 GiB weights + 5.0 GiB KV cache + 779 MiB to run); RTX 3060 has 11.8 GiB free
+    vramguard: qwen3:14b needs 13.7 GiB (8.0 GiB weights + 5.0 GiB KV cache + 779 MiB to run); RTX 3060 has 11.8 GiB free
     vramguard:   KV cache  f16 → q8_0    OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard: now needs 11.5 GiB, all 41 layers on the GPU
+    vramguard: now fits 2 models: qwen3:14b needs 11.5 GiB, all 41 layers on the GPU
     vramguard: warning: qwen3:14b will fit, but with less than the margin free
-    vramguard: note: planned for 2 models; qwen3:14b sets the limit
     --- stdout
     OLLAMA_CONTEXT_LENGTH=32768
     OLLAMA_FLASH_ATTENTION=1
@@ -178,11 +173,10 @@ fn before_0_30_a_quantised_cache_needs_flash_attention_spelled_out() {
     assert_snapshot!(sandbox.set("OLLAMA_FLASH_ATTENTION", "0").run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 8.2 GiB (4.3 GiB weights + 2.0 GiB KV cache + 1.9 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: llama3.1:8b needs 8.2 GiB (4.3 GiB weights + 2.0 GiB KV cache + 1.9 GiB to run); RTX 4060 has 7.7 GiB free
     vramguard:   context  16384 → 13312    OLLAMA_CONTEXT_LENGTH=13312
-    vramguard: now needs 7.6 GiB, all 33 layers on the GPU
-    vramguard: note: planned for llama3.1:8b
-    vramguard: hint: OLLAMA_FLASH_ATTENTION turns flash attention off; with it, and an 8-bit cache, more fits
+    vramguard: llama3.1:8b now needs 7.6 GiB, all 33 layers on the GPU
+    vramguard: warning: OLLAMA_KV_CACHE_TYPE=Q8_0 needs flash attention, which OLLAMA_FLASH_ATTENTION turns off; with it the cache stays f16
     --- stdout
     OLLAMA_CONTEXT_LENGTH=13312
     OLLAMA_FLASH_ATTENTION=0
@@ -226,7 +220,7 @@ fn a_modelfile_beats_the_environment() {
     assert_snapshot!(sandbox.run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: fits: needs 5.8 GiB of 7.7 GiB free, all 33 layers on the GPU
+    vramguard: fits 2 of 4 models: short:latest needs 5.8 GiB of 7.7 GiB free, all 33 layers on the GPU, context 2048
     vramguard: warning: forced:latest (its Modelfile sets num_gpu) may run out of memory
     vramguard: warning: long:latest (about 6 of 33 layers on the GPU; its Modelfile sets num_ctx 65536) will spill to the CPU
     --- stdout
@@ -276,11 +270,10 @@ fn without_a_gpu_the_plan_is_for_ram() {
     assert_snapshot!(sandbox.run("--dry-run ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: needs 21.2 GiB of RAM; 12.0 GiB is available
+    vramguard: llama3.1:8b needs 21.2 GiB of RAM; 12.0 GiB is available
     vramguard:   KV cache  f16 → q8_0         OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   context   131072 → 105472    OLLAMA_CONTEXT_LENGTH=105472
-    vramguard: now needs 12.0 GiB of RAM, no GPU in use
-    vramguard: note: planned for llama3.1:8b
+    vramguard: llama3.1:8b now needs 12.0 GiB of RAM, no GPU in use
     --- stdout
     env OLLAMA_CONTEXT_LENGTH=105472 OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE=q8_0 ollama serve
     ");

@@ -10,13 +10,39 @@ use super::{LIBRARY, NEW, OLD, blob, check, install, install_layers, machine};
 use crate::support::gguf::Gguf;
 
 #[test]
-fn a_store_without_local_models_is_no_concern() {
+fn a_store_without_local_models_is_said_to_be_unchecked() {
     let sandbox = machine(&["4060"], OLD);
-    assert_eq!(sandbox.run("ollama serve").to_string(), "exit 0\n--- stdout\nserve\n");
+    assert_snapshot!(sandbox.run("ollama serve"), @"
+    exit 0
+    --- stderr
+    vramguard: running ollama as typed, unchecked: there are no models in ~/.ollama/models to plan for
+    --- stdout
+    serve
+    ");
     sandbox.write(format!("{LIBRARY}/glm/cloud"), r#"{"layers":null}"#);
     sandbox.write(format!("{LIBRARY}/.DS_Store"), "");
     sandbox.write(format!("{LIBRARY}/glm/.DS_Store"), "");
-    assert_eq!(sandbox.run("ollama serve").to_string(), "exit 0\n--- stdout\nserve\n");
+    assert_snapshot!(sandbox.run("check ollama serve"), @"
+    exit 4
+    --- stdout
+    cannot check ollama: there are no GGUF models in ~/.ollama/models to plan for
+    ");
+}
+
+#[test]
+fn names_that_share_a_file_count_apart_and_keep_their_own_parameters() {
+    let sandbox = machine(&["4060"], OLD);
+    install(&sandbox, "a:latest", &Gguf::llama_8b());
+    install_layers(&sandbox, "long:1", &[("model", &Gguf::llama_8b())], Some(json!({ "num_ctx": 65536 })));
+    let manifest = |name| fs::read_to_string(sandbox.path(format!("{LIBRARY}/{name}"))).unwrap();
+    let long = manifest("long/1").replace(&blob(&sandbox, "long:1 model").0, &blob(&sandbox, "a:latest model").0);
+    sandbox.write(format!("{LIBRARY}/long/1"), &long);
+    sandbox.write(format!("{LIBRARY}/long/2"), &long);
+    sandbox.write(format!("{LIBRARY}/b/latest"), manifest("a/latest"));
+    assert_snapshot!(sandbox.run("ollama serve").stderr, @"
+    vramguard: fits 2 of 4 models: a:latest needs 6.1 GiB of 7.7 GiB free, all 33 layers on the GPU, context 4096
+    vramguard: warning: long:1 (about 6 of 33 layers on the GPU; its Modelfile sets num_ctx 65536) and long:2 (about 6 of 33 layers on the GPU; its Modelfile sets num_ctx 65536) will spill to the CPU
+    ");
 }
 
 #[test]

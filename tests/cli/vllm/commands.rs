@@ -115,7 +115,7 @@ fn a_config_file_after_an_equals_sign_is_never_read() {
     assert_snapshot!(sandbox.run("vllm serve llama-8b --config=serve.yaml"), @"
     exit 0
     --- stderr
-    vramguard: fits: needs 37.5 GiB of 79.2 GiB free, all 33 layers on the GPU
+    vramguard: fits: needs 37.5 GiB of 79.2 GiB free, all 33 layers on the GPU, context 131072
     vramguard: warning: vLLM will not read the config file: only `--config FILE`, as two words, works
     ");
 }
@@ -143,7 +143,7 @@ fn the_older_entry_point_loads_its_default_model_in_place_of_a_positional() {
     assert_snapshot!(sandbox.run(&format!("{API_SERVER} llama-8b")), @"
     exit 0
     --- stderr
-    vramguard: fits: needs 7.0 GiB of 23.6 GiB free, all 23 layers on the GPU
+    vramguard: fits: needs 7.0 GiB of 23.6 GiB free, all 23 layers on the GPU, context 32768
     vramguard: warning: this entry point ignores a model that is not named with `--model`
     ");
 }

@@ -11,7 +11,7 @@ fn a_command_that_fits_is_left_alone() {
     assert_snapshot!(machine(&["4090"]).run("--dry-run vllm serve llama-8b --max_model_len=16K"), @"
     exit 0
     --- stderr
-    vramguard: fits: needs 19.6 GiB of 23.6 GiB free, all 33 layers on the GPU
+    vramguard: fits: needs 19.6 GiB of 23.6 GiB free, all 33 layers on the GPU, context 16384
     --- stdout
     vllm serve llama-8b '--max_model_len=16K'
     ");
