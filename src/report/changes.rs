@@ -63,8 +63,8 @@ pub fn describe(knob: Knob, judged: &Judged, plan: &Plan) -> Change {
         Knob::CacheToRam => change("kv-place", "KV cache", "GPU", "RAM"),
         Knob::Offload => value("offload", "weights in RAM", |s| format!("{} GiB", s.offloaded_gib)),
         Knob::Headroom => change("headroom", "headroom", &format!("{}'s own", judged.tool.name), "wider"),
-        Knob::Pin => change("pin", "auto-fit", "on", "pinned"),
-        Knob::Fitter => change("fitter", "GPU layers", "all", "auto-fit"),
+        Knob::Pin => change("pin", "auto-fit", "on", "held to this plan"),
+        Knob::Fitter => change("fitter", "placement", "all on GPU", "auto-fit"),
     }
 }
 

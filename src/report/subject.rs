@@ -20,7 +20,7 @@ pub fn need_on(judged: &Judged, usage: &Usage, gpu: Option<usize>) -> u64 {
 
 pub fn total_need(judged: &Judged, usage: &Usage) -> u64 {
     match usage.gpus.len() {
-        0 => usage.ram.resident.saturating_add(usage.ram.mapped),
+        0 => need_on(judged, usage, None),
         gpus => (0..gpus).map(|gpu| need_on(judged, usage, Some(gpu))).fold(0, u64::saturating_add),
     }
 }

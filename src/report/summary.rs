@@ -64,12 +64,11 @@ pub fn label(note: Note) -> String {
 
 fn fits(judged: &Judged, plan: &Plan) -> String {
     let request = &judged.job.request;
-    let free = if request.gpus.is_empty() {
-        judged.budget.ram
-    } else {
-        Some(judged.budget.gpus.iter().map(|room| room.limit).sum())
+    let limit: u64 = judged.budget.gpus.iter().map(|room| room.limit).sum();
+    let of_free = match request.gpus.iter().map(|gpu| gpu.free).reduce(u64::saturating_add) {
+        Some(free) => format!(" of {} {}", Size(limit), if limit < free { "usable" } else { "free" }),
+        None => judged.budget.ram.map(|bytes| format!(", of {} available", Size(bytes))).unwrap_or_default(),
     };
-    let of_free = free.map(|free| format!(" of {} free", Size(free))).unwrap_or_default();
     let (model, count) = (subject::overall(judged, &plan.settings, &plan.usage), count(request, plan));
     let (needs, place) = (needs(judged, &model), placement(request, &plan.settings, &model));
     format!("fits{}: {needs}{of_free}, {place}, context {}", count.unwrap_or_default(), model.context)
@@ -191,7 +190,11 @@ fn shortage(judged: &Judged, usage: &Usage, Miss { gpu, limit, .. }: Miss) -> St
         parts += &format!(" + {} learned", Size(shortfall));
     }
     let free = request.gpus[index].free;
-    let usable = if limit < free { format!(", {} of it usable", Size(limit)) } else { String::new() };
+    let usable = match free.saturating_sub(limit) {
+        0 => String::new(),
+        kept if kept <= judged.options.policy.reserve => format!(", {} after the reserve", Size(limit)),
+        _ => format!(", {} below the watch's threshold", Size(limit)),
+    };
     format!("{needs} ({parts}); {} has {} free{usable}", device(request, gpu), Size(free))
 }
 
@@ -217,10 +220,13 @@ fn total_need(judged: &Judged, usage: &Usage) -> String {
 }
 
 fn placement(request: &Request, settings: &Settings, model: &Alone) -> String {
-    let gpus = match request.gpus.len() {
-        0 => return "no GPU in use".into(),
-        1 => "the GPU".into(),
-        count => format!("{count} GPUs"),
+    let holding: Vec<_> = (0..request.gpus.len()).filter(|&gpu| model.usage.gpus[gpu].weights > 0).collect();
+    let gpus = match (request.gpus.len(), &holding[..], model.usage.ram.mapped) {
+        (0, _, 0) => return "no GPU in use".into(),
+        (0, _, mapped) => return format!("{} of weights mapped from disk, no GPU in use", Size(mapped)),
+        (1, ..) | (_, [], _) => "the GPU".into(),
+        (_, &[only], _) => device(request, Some(only)),
+        _ => format!("{} GPUs", holding.len()),
     };
     let layers = match (model.gpu_layers, model.layers) {
         (on_gpu, all) if on_gpu < all => format!("{on_gpu} of {all} layers on {gpus}"),
@@ -235,8 +241,16 @@ fn placement(request: &Request, settings: &Settings, model: &Alone) -> String {
 
 /// A tool that loads models by name has a warning for each one that spills instead.
 fn delegated(judged: &Judged, plan: &Plan) -> Option<String> {
-    let on_gpus = Size(plan.usage.gpus.iter().map(|used| used.weights).sum());
-    let expected = format!("about {on_gpus} of weights on the GPU, and the rest on the CPU, which is slower");
-    let has_warnings = judged.job.request.workload.lineup(&plan.settings).is_some();
-    (!has_warnings).then(|| format!("{}'s own auto-fit places the layers; expect {expected}", judged.tool.name))
+    let (request, on_gpus) =
+        (&judged.job.request, |usage: &Usage| usage.gpus.iter().map(|used| used.weights).sum::<u64>());
+    // The ladder's placement is only a guide: the fitter goes by margins of its own.
+    let moved = match on_gpus(&plan.usage).saturating_mul(3) / on_gpus(&request.workload.usage(&request.asked)).max(1) {
+        0 => "most",
+        1 => "roughly half",
+        _ => "some",
+    };
+    let has_warnings = request.workload.lineup(&plan.settings).is_some();
+    (!has_warnings).then(|| {
+        format!("{}'s own auto-fit places the weights; expect {moved} on the CPU, which is slower", judged.tool.name)
+    })
 }

@@ -177,7 +177,7 @@ fn a_refusal_says_by_how_much_and_what_would_help() {
     assert_snapshot!(sandbox.run(&format!("--keep all --reserve 512M {COMMAND}")), @"
     exit 125
     --- stderr
-    vramguard: needs 9.3 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache); RTX 4060 has 7.7 GiB free, 7.2 GiB of it usable
+    vramguard: needs 9.3 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache); RTX 4060 has 7.7 GiB free, 7.2 GiB after the reserve
     vramguard: cannot make it fit: with every allowed change it is still 2.0 GiB short on RTX 4060
     vramguard: not starting it; `--force` or VRAMGUARD_FORCE=1 runs it as typed
     vramguard: hint: a quant of at most 2.7 GiB would fit as typed

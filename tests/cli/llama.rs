@@ -115,7 +115,7 @@ fn a_plan_is_pinned_only_where_the_tools_fitter_would_cut_it() {
     exit 0
     --- stderr
     vramguard: needs 7.5 GiB, which fits, but llama-server's own auto-fit wants more room and would cut it
-    vramguard:   auto-fit  on → pinned    -ngl 33
+    vramguard:   auto-fit  on → held to this plan    -ngl 33
     vramguard: now needs 7.5 GiB, all 33 layers on the GPU
     --- stdout
     llama-server -m m.gguf -c 18432 -ngl 33
@@ -132,10 +132,10 @@ fn layers_that_must_move_are_left_to_an_active_fitter() {
     exit 0
     --- stderr
     vramguard: needs 33.2 GiB (15.0 GiB file × 1.15 + 16.0 GiB KV cache); RTX 4060 has 7.7 GiB free
-    vramguard:   KV cache    f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
-    vramguard:   context     131072 → 21504    -c 21504
-    vramguard:   GPU layers  all → auto-fit    -fitt 1122
-    vramguard: llama-server's own auto-fit places the layers; expect about 5.9 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    vramguard:   KV cache   f16 → q8_0               -ctk q8_0 -ctv q8_0 -fa on
+    vramguard:   context    131072 → 21504           -c 21504
+    vramguard:   placement  all on GPU → auto-fit    -fitt 1122
+    vramguard: llama-server's own auto-fit places the weights; expect roughly half on the CPU, which is slower
     --- stdout
     llama-server -m big.gguf -ctk q8_0 -ctv q8_0 -fa on -c 21504 -fitt 1122
     ");
@@ -424,4 +424,19 @@ fn a_card_that_is_too_full_to_open_gets_a_way_around_it() {
     let run = sandbox.run("--dry-run llama-server -m m.gguf -c 8192 -ngl 99");
     assert!(run.stderr.contains("RTX 4060 is nearly full; `-dev CUDA0` leaves it out"), "{run}");
     assert_eq!(sandbox.run("check llama-server -m m.gguf -c 8192 -ngl 99 -dev CUDA0").status, Some(0));
+}
+
+#[test]
+fn the_report_counts_what_is_used_and_says_what_is_held_back() {
+    let said = |cards: &[&str], line: &str| machine(cards, 7880).0.run(&format!("--dry-run {line}")).stderr;
+    let lines = [
+        said(&["3090", "4060"], "llama-server -m m.gguf -c 4096 -ngl 99 -ts 1,0"),
+        said(&["3090"], "--reserve 2G llama-server -m m.gguf -c 4096"),
+        said(&["3090"], "--ram 32G llama-server -m m.gguf -c 4096 -dev none"),
+    ];
+    assert_snapshot!(lines.concat(), @"
+    vramguard: fits: needs 5.9 GiB of 31.4 GiB free, all 33 layers on RTX 3090 (#0), context 4096
+    vramguard: fits: needs 5.8 GiB of 21.7 GiB usable, all 33 layers on the GPU, context 4096
+    vramguard: fits: needs 1005 MiB of RAM, of 32.0 GiB available, 4.6 GiB of weights mapped from disk, no GPU in use, context 4096
+    ");
 }

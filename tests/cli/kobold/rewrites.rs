@@ -107,7 +107,7 @@ fn a_forced_autofit_is_steered_by_its_padding_since_it_discards_a_count() {
     exit 0
     --- stderr
     vramguard: needs 7.5 GiB, which fits, but koboldcpp's own auto-fit wants more room and would cut it
-    vramguard: koboldcpp's own auto-fit places the layers; expect about 4.3 GiB of weights on the GPU, and the rest on the CPU, which is slower
+    vramguard: koboldcpp's own auto-fit places the weights; expect some on the CPU, which is slower
     vramguard: hint: "autofit" in a.kcpps leaves a fixed 1 GiB free on each GPU; without it, vramguard sets the margins
     --- stdout
     python3 1.107/koboldcpp.py a.kcpps --contextsize 16384

@@ -12,9 +12,9 @@ fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
     exit 0
     --- stderr
     vramguard: llama3.1:8b needs 13.3 GiB (4.3 GiB weights + 8.0 GiB KV cache + 1.0 GiB to run); RTX 4060 has 7.7 GiB free
-    vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   context   65536 → 36864    OLLAMA_CONTEXT_LENGTH=36864
-    vramguard:   auto-fit  on → pinned      LLAMA_ARG_FIT_TARGET=306
+    vramguard:   KV cache  f16 → q8_0                OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   context   65536 → 36864             OLLAMA_CONTEXT_LENGTH=36864
+    vramguard:   auto-fit  on → held to this plan    LLAMA_ARG_FIT_TARGET=306
     vramguard: llama3.1:8b now needs 7.7 GiB, all 33 layers on the GPU
     --- stdout
     LLAMA_ARG_FIT_TARGET=306

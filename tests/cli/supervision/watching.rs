@@ -36,9 +36,9 @@ fn above_one_threshold_it_restarts_with_half_the_context() {
     guard.signal(SIGTERM);
     let said = guard.finish(&sandbox).stderr;
     insta::assert_snapshot!(said.split("vramguard: hint:").next().unwrap(), @"
-    vramguard: fits: needs 9.3 GiB of 21.3 GiB free, all 33 layers on the GPU, context 32768
+    vramguard: fits: needs 9.3 GiB of 21.3 GiB usable, all 33 layers on the GPU, context 32768
     vramguard: RTX 3090 is 92% full, with 1.9 GiB free; asking for a restart of llama-server with half the context
-    vramguard: needs 9.3 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache); RTX 3090 has 11.0 GiB free, 8.6 GiB of it usable
+    vramguard: needs 9.3 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache); RTX 3090 has 11.0 GiB free, 8.6 GiB below the watch's threshold
     vramguard:   context  32768 → 16384    -c 16384
     vramguard: now needs 7.3 GiB, all 33 layers on the GPU
     ");
@@ -54,7 +54,7 @@ fn above_another_it_stops() {
     insta::assert_snapshot!(guard.finish(&sandbox), @"
     exit 0
     --- stderr
-    vramguard: fits: needs 9.3 GiB of 21.3 GiB free, all 33 layers on the GPU, context 32768
+    vramguard: fits: needs 9.3 GiB of 21.3 GiB usable, all 33 layers on the GPU, context 32768
     vramguard: stopping llama-server: RTX 3090 is 92% full, with 1.9 GiB free
     ");
     insta::assert_snapshot!(alerts(&sandbox), @"stopped: stopping llama-server: RTX 3090 is 92% full, with 1.9 GiB free");
