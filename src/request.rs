@@ -161,7 +161,7 @@ pub struct Levers {
     pub cache_to_ram: bool,
     /// The most that `Settings::offloaded_gib` can be.
     pub offload_gib: u32,
-    pub share: bool,
+    pub share: Option<ShareLever>,
     pub fitter: Option<Fitter>,
     /// The command sets the fitter's margins, so a plan leaves them free.
     pub typed_margins: bool,
@@ -188,6 +188,14 @@ pub struct BatchLever {
     pub default: u32,
     /// The ladder halves the batch as far as this.
     pub least: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ShareLever {
+    /// The percentage past which it is never raised.
+    pub highest: f64,
+    /// The tool starts only if all of its share is free. Otherwise a share is never too high.
+    pub must_be_free: bool,
 }
 
 /// The tool's own fitter, where the command leaves it active.

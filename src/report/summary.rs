@@ -159,6 +159,9 @@ fn problem(judged: &Judged) -> Vec<String> {
         (Ok(plan), _) if plan.changes.contains(&Knob::Headroom) => {
             format!("{needs}, which fits, but {tool} itself would leave too little free")
         }
+        (_, Some(percent)) if percent < judged.planner().share_bounds(&usage).0 => {
+            format!("{needs}, but may take only {percent:.0}% of the VRAM")
+        }
         (_, Some(percent)) => {
             let fullest = request.gpus.iter().min_by_key(|gpu| gpu.free);
             let card = fullest

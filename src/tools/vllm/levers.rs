@@ -4,15 +4,19 @@ use super::load::Launch;
 use super::release::Release;
 use crate::estimate::paged::{Paged, Sizing};
 use crate::machine::{Gpu, Vendor};
-use crate::request::{BatchLever, CacheType, ContextLever, Levers, Origin, Settings};
+use crate::request::{BatchLever, CacheType, ContextLever, Levers, Origin, Settings, ShareLever};
 
 /// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
 const CONTEXT_STEP: u64 = 4096;
 const LEAST_BATCH: u32 = 512;
+/// Where the pool fills the share, vLLM's own accounting needs some slack.
+const HIGHEST_SHARE: f64 = 95.0;
 
 impl Launch<'_> {
     pub fn levers(&self, asked: &Settings, workload: &Paged) -> Levers {
-        let share = asked.share.is_some() && self.engine.sizing != Sizing::Free && !self.assumed;
+        let is_cap = self.engine.sizing == Sizing::Free;
+        let highest = if is_cap { 100.0 } else { HIGHEST_SHARE };
+        let share = asked.share.map(|_| ShareLever { highest, must_be_free: !is_cap && !self.assumed });
         // Each rank works out its own pool from its share. On everything else they have to agree.
         if self.placement.distributed {
             return Levers { share, ..Levers::default() };
