@@ -20,6 +20,9 @@ const MAX_ALL_HEADERS: u64 = 64 * MIB;
 pub const MAX_SHARDS: usize = 4096;
 const MAX_FILE_NAME: usize = 255;
 
+pub const LFS_START: &[u8] = b"version ";
+pub const LFS_POINTER: &str = "a Git LFS pointer, not the weights; run `git lfs pull`";
+
 #[derive(Deserialize)]
 pub struct Tensor {
     pub dtype: String,
@@ -61,7 +64,7 @@ pub fn read_header(mut file: impl Read, earlier: u64, each: impl FnMut(&str, Ten
         Ok(bytes)
     };
     let start = read(8)?;
-    ensure!(start != b"version ", "a Git LFS pointer, not the weights; run `git lfs pull`");
+    ensure!(start != LFS_START, LFS_POINTER);
     let length = u64::from_le_bytes(start[..].try_into()?);
     ensure!(
         length <= MAX_DOCUMENT,

@@ -1,13 +1,15 @@
 //! A checkpoint's tensors, summed by where in the model they belong.
 
+use std::collections::BTreeSet;
 use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_LAYERS;
-use super::safetensors::{self, Index, MAX_SHARDS, Tensor};
-use crate::model::source::Source;
+use super::safetensors::{self, Index, LFS_POINTER, LFS_START, MAX_SHARDS, Tensor};
+use crate::model::source::{Opened, Source};
 use crate::size::LARGEST;
 
 /// Names the shards of a checkpoint that has several.
@@ -82,7 +84,7 @@ impl Weights {
         for (start, end) in kinds {
             let chosen =
                 names.iter().filter(|name| name.starts_with(start) && name.ends_with(end) && !name.contains('/'));
-            match &chosen.map(|name| config.sibling(name)).collect::<Vec<_>>()[..] {
+            match &with_missing_shards(chosen)?.iter().map(|name| config.sibling(name)).collect::<Vec<_>>()[..] {
                 [] => {}
                 shards if end == ".safetensors" => return Self::of_shards(shards),
                 pickles => return Self::of_sizes(pickles),
@@ -102,7 +104,7 @@ impl Weights {
     fn of_shards(shards: &[Source]) -> Result<Self> {
         let (mut weights, mut read) = (Self::default(), 0);
         for shard in shards {
-            let file = shard.open()?;
+            let file = open(shard)?;
             let (header, end) = weights.add_shard(file.reader, read).with_context(|| shard.to_string())?;
             if file.length < end {
                 weights.incomplete.get_or_insert_with(|| shard.to_string());
@@ -113,18 +115,18 @@ impl Weights {
     }
 
     fn of_sizes(files: &[Source]) -> Result<Self> {
-        let unsorted = files.iter().try_fold(0, |sum, file| anyhow::Ok(add(sum, file.open()?.length)))?;
+        let unsorted = files.iter().try_fold(0, |sum, file| anyhow::Ok(add(sum, pickle_size(file)?)))?;
         Ok(Self { unsorted, ..Self::default() })
     }
 
     /// Adds the tensors of a safetensors file. Returns where its header ends, and where the file should.
     pub fn add_shard(&mut self, file: impl Read, earlier_headers: u64) -> Result<(u64, u64)> {
-        let mut data = 0;
+        let mut data = None;
         let header = safetensors::read_header(file, earlier_headers, |name, tensor| {
-            data = tensor.data_offsets[1].max(data);
+            data = data.max(Some(tensor.data_offsets[1]));
             self.add(name, &tensor)
         })?;
-        Ok((header, add(header, data)))
+        Ok((header, add(header, data.context("its header lists no tensors")?)))
     }
 
     fn add(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
@@ -173,6 +175,39 @@ impl Weights {
             () => &mut block.matrices,
         })
     }
+}
+
+/// A name such as `model-00001-of-00004.safetensors` tells of the others, which a broken download may lack.
+fn with_missing_shards<'a>(names: impl Iterator<Item = &'a String>) -> Result<BTreeSet<String>> {
+    let mut all: BTreeSet<_> = names.cloned().collect();
+    let series = |name: &String| {
+        let (start, end) = name.rsplit_once("-of-")?;
+        let (stem, number) = start.rsplit_once('-').filter(|(_, number)| number.parse::<u64>().is_ok())?;
+        Some((stem.to_owned(), number.len(), end.to_owned(), end.split('.').next()?.parse::<usize>().ok()?))
+    };
+    for (stem, width, end, count) in all.iter().filter_map(series).collect::<BTreeSet<_>>() {
+        let name = |number: usize| format!("{stem}-{number:0width$}-of-{end}");
+        // Some count from 0.
+        let first = usize::from(!all.contains(&name(0)));
+        all.extend((first..).take(count.min(MAX_SHARDS + 1)).map(name));
+        ensure!(all.len() <= MAX_SHARDS, "{}: more than the limit of {MAX_SHARDS} shards", name(first));
+    }
+    Ok(all)
+}
+
+fn open(shard: &Source) -> Result<Opened> {
+    ensure!(shard.path().is_none_or(Path::exists), "{shard} is missing; the download looks incomplete");
+    shard.open()
+}
+
+/// PyTorch's files start as a zip archive or a pickle does. Text is what a failed download leaves.
+fn pickle_size(file: &Source) -> Result<u64> {
+    let (Opened { reader, length }, mut start) = (open(file)?, Vec::new());
+    reader.take(LFS_START.len() as u64).read_to_end(&mut start).with_context(|| file.to_string())?;
+    ensure!(start != LFS_START, "{file}: {LFS_POINTER}");
+    let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
+    ensure!(!is_text, "{file} holds no weights; the download looks incomplete");
+    Ok(length)
 }
 
 fn add(sum: u64, more: u64) -> u64 {

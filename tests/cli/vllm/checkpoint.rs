@@ -25,7 +25,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// The families whose tensors `named` knows. Any other gets none.
+    /// The families whose tensors `named` knows. Any other gets one of a single weight.
     pub const WITH_TENSORS: [&str; 8] =
         ["gemma3-27b", "qwen2", "qwen3-yarn", "llama-8b", "llama-awq", "llama-tied", "mistral", "qwen3-moe"];
 
@@ -35,6 +35,8 @@ impl Checkpoint {
         let mut checkpoint = Self { config, tensors: Vec::new() };
         if Self::WITH_TENSORS.contains(&name) {
             checkpoint.add_tensors();
+        } else {
+            checkpoint.tensors.push(("model.norm.weight".into(), "BF16", vec![1]));
         }
         if checkpoint.config["quantization_config"]["quant_method"] == "awq" {
             checkpoint.quantise();

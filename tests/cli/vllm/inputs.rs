@@ -106,10 +106,50 @@ fn a_shard_that_changes_or_goes_is_noticed() {
     Checkpoint::named("llama-8b").write_shards(&sandbox, "m", 2);
     let before = weights(&sandbox, "m");
     assert_eq!(weights(&sandbox, "m"), before);
-    sandbox.write(shard, safetensors("{}"));
+    sandbox.write(shard, safetensors(r#"{"a": {"dtype": "F16", "shape": [1], "data_offsets": [0, 2]}}"#));
     assert!(weights(&sandbox, "m") < before);
     fs::remove_file(sandbox.path(shard)).unwrap();
-    assert_snapshot!(complaint(&sandbox, "m"), @"m/model-00002-of-00002.safetensors: No such file or directory (os error 2)");
+    assert_snapshot!(complaint(&sandbox, "m"), @"m/model-00002-of-00002.safetensors is missing; the download looks incomplete");
+}
+
+#[test]
+fn a_download_that_broke_off_is_not_judged() {
+    let (sandbox, model) = (machine(&[]), Checkpoint::named("llama-8b"));
+    model.write_shards(&sandbox, "m", 4);
+    fs::remove_file(sandbox.path("m").join(INDEX)).unwrap();
+    assert_eq!(weights(&sandbox, "m"), weights(&sandbox, "llama-8b"));
+    fs::remove_file(sandbox.path("m/model-00004-of-00004.safetensors")).unwrap();
+    let cases = [
+        ("pytorch_model.bin", "version https://git-lfs.github.com/spec/v1\n"),
+        ("pytorch_model.bin", ""),
+        ("model.pt", "<!DOCTYPE html>"),
+        ("pytorch_model-00002-of-00002.bin", "PK\x03\x04"),
+        ("pytorch_model-1-of-99999999999.bin", "PK\x03\x04"),
+    ];
+    let line = |(file, text)| {
+        let _ = fs::remove_dir_all(sandbox.path("p"));
+        sandbox.write("p/config.json", model.config.to_string());
+        sandbox.write(format!("p/{file}"), text);
+        complaint(&sandbox, "p")
+    };
+    assert_snapshot!(complaint(&sandbox, "m") + &cases.map(line).concat(), @"
+    m/model-00004-of-00004.safetensors is missing; the download looks incomplete
+    p/pytorch_model.bin: a Git LFS pointer, not the weights; run `git lfs pull`
+    p/pytorch_model.bin holds no weights; the download looks incomplete
+    p/model.pt holds no weights; the download looks incomplete
+    p/pytorch_model-00001-of-00002.bin is missing; the download looks incomplete
+    pytorch_model-1-of-99999999999.bin: more than the limit of 4096 shards
+    ");
+}
+
+#[test]
+fn shards_may_be_numbered_from_zero() {
+    let sandbox = machine(&[]);
+    Checkpoint::named("llama-8b").write_shards(&sandbox, "m", 2);
+    fs::remove_file(sandbox.path("m").join(INDEX)).unwrap();
+    let shard = |number| sandbox.path(format!("m/model-0000{number}-of-00002.safetensors"));
+    fs::rename(shard(2), shard(0)).unwrap();
+    assert_eq!(weights(&sandbox, "m"), weights(&sandbox, "llama-8b"));
 }
 
 #[test]
@@ -155,6 +195,7 @@ fn a_damaged_or_oversized_checkpoint_is_named_with_the_cause() {
         ("model.safetensors", u64::MAX.to_le_bytes().into()),
         ("model.safetensors", 1000_u64.to_le_bytes().into()),
         header("[]"),
+        header("{}"),
         header(&format!(r#"{{"{}": 1}}"#, r#"a\""#.repeat(1 << 19))),
         tensor("weight", [2, 1]),
         tensor("model.layers.4000000000.weight", [0, 2]),
@@ -185,6 +226,7 @@ fn a_damaged_or_oversized_checkpoint_is_named_with_the_cause() {
     m/model.safetensors: not a safetensors file, or its header is above the limit of 40 MiB
     m/model.safetensors: the file ends inside its header
     m/model.safetensors: not a safetensors header: invalid type: sequence, expected an object with an entry for each tensor at line 1 column 0
+    m/model.safetensors: its header lists no tensors
     m/model.safetensors: a string or a list is longer than the limit of 1 MiB
     m/model.safetensors: not a safetensors header: a tensor ends before it starts at line 1 column 61
     m/model.safetensors: not a safetensors header: more than the limit of 2048 layers at line 1 column 85
@@ -228,7 +270,10 @@ fn a_damaged_or_oversized_yaml_file_is_named_with_the_cause() {
 fn the_headers_of_all_shards_have_one_limit() {
     let sandbox = machine(&[]);
     Checkpoint::named("llama-8b").write_shards(&sandbox, "m", 2);
-    let padded = format!(r#"{{"__metadata__": [{}""]}}"#, format!(r#""{}","#, "x".repeat(1 << 19)).repeat(50));
+    let padded = format!(
+        r#"{{"a": {{"dtype": "F16", "shape": [], "data_offsets": [0, 0]}}, "__metadata__": [{}""]}}"#,
+        format!(r#""{}","#, "x".repeat(1 << 19)).repeat(50)
+    );
     sandbox.write("m/model-00001-of-00002.safetensors", safetensors(&padded));
     sandbox.write("m/model-00002-of-00002.safetensors", (40_u64 << 20).to_le_bytes());
     assert_snapshot!(complaint(&sandbox, "m"), @"m/model-00002-of-00002.safetensors: the shards' headers pass the limit of 64 MiB");

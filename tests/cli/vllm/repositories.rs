@@ -107,6 +107,16 @@ fn a_download_that_broke_off_is_completed_from_the_hub() {
 }
 
 #[test]
+fn a_download_that_broke_off_before_its_index_is_completed_too() {
+    let ((model, expected), mut sandbox) = (reference(), Sandbox::new());
+    download(&sandbox, CACHE, &model, |name| name == "config.json" || name.contains("00001-of"));
+    let offline = sandbox.run("check --vram 24G vllm serve org/m");
+    assert!(offline.status == Some(4) && offline.stdout.contains("not downloaded"), "{offline}");
+    let _server = hub(&mut sandbox, &model, 4);
+    assert_eq!(asked(&sandbox, 2, "org/m -pp 2"), expected);
+}
+
+#[test]
 fn a_model_that_is_out_of_reach_cannot_be_judged() {
     let mut sandbox = Sandbox::new();
     let mut lines = sandbox.run("check --vram 24G vllm serve org/m").to_string();
