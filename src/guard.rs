@@ -14,7 +14,8 @@ use crate::options::{Options, Sources};
 use crate::plan::{Budget, Outcome, Planner};
 use crate::report::secrets;
 use crate::state::learned;
-use crate::tools::{AlreadyLoaded, Host, Job, Rewrite, TOOLS, Tool};
+use crate::tools::argparse::python;
+use crate::tools::{AlreadyLoaded, Host, Job, Rewrite, TOOLS, Tool, uv};
 
 pub struct Guard<'a> {
     pub typed: CommandLine,
@@ -60,7 +61,11 @@ impl<'a> Guard<'a> {
     pub fn new(typed: CommandLine, sources: &'a Sources, env: &'a Env) -> Self {
         let named = sources.resolve(None, None).tool;
         let tool = named.as_deref().and_then(Tool::named).or_else(|| Tool::of(&typed));
-        let options = sources.resolve(tool.map(|tool| tool.name), None);
+        let mut options = sources.resolve(tool.map(|tool| tool.name), None);
+        // The config's path is that of the tool, and cannot stand in for a program that starts it.
+        if python::target(&typed).is_some() || uv::Run::of(&typed).is_some() {
+            options.path = None;
+        }
         let executable = find::executable(&typed, options.path.as_deref(), env);
         Self { typed, tool, executable, options, env, sources }
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::{Failure, Program};
 use crate::command::CommandLine;
 use crate::env::Env;
+use crate::tools::uv;
 
 const DEPTH: &str = "VRAMGUARD_DEPTH";
 const CHECKED: &str = "VRAMGUARD_CHECKED";
@@ -39,6 +40,7 @@ pub fn is_checked(tool: &str, command: &CommandLine, env: &Env) -> bool {
 /// Without the program, which each wrapper spells in its own way.
 fn fingerprint(tool: &str, command: &CommandLine) -> String {
     let mut hasher = DefaultHasher::new();
-    (tool, &command.args).hash(&mut hasher);
+    let run = uv::Run::of(command);
+    (tool, &run.as_ref().map_or(command, |run| &run.command).args).hash(&mut hasher);
     format!("{:016x}", hasher.finish())
 }

@@ -8,6 +8,7 @@ pub mod llama;
 pub mod lm_studio;
 pub mod ollama;
 pub mod probe;
+pub mod uv;
 pub mod vllm;
 
 use std::fmt;

@@ -6,4 +6,6 @@ mod inputs;
 mod oracle;
 mod parallel;
 mod plans;
+mod remarks;
 mod repositories;
+mod uv;

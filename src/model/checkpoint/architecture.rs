@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::Config;
-use super::layers::{self, HIDDEN, Layer};
+use super::layers::{self, HEADS, HIDDEN, Layer};
 
 /// Each marks a cache that `layers` does not model, and counts as plain attention.
 const UNMODELLED: [&str; 7] = [
@@ -26,6 +26,8 @@ pub struct Architecture {
     pub family: String,
     pub layers: Vec<Layer>,
     pub hidden: u64,
+    /// Query heads. `None` for a family that has no attention, as against a hybrid whose layers happen to have none.
+    pub heads: Option<u64>,
     /// The widest feed-forward activations of one token, over all the experts that it visits.
     pub feed_forward: u64,
     pub vocabulary: u64,
@@ -50,6 +52,8 @@ pub struct Length {
     pub tokens: u64,
     /// The length for those who take YaRN's factor as still to be applied.
     pub with_yarn: u64,
+    /// The most that may be asked for, without YaRN's factor. `None` if the config states no length.
+    pub longest: Option<u64>,
 }
 
 impl Architecture {
@@ -60,6 +64,7 @@ impl Architecture {
             layers.fill(Layer::default());
         }
         let hidden = config.required(HIDDEN)?;
+        let attends = config.has("num_attention_heads") || layers.iter().any(|layer| layer.state.is_none());
         let dense = config.count("intermediate_size ffn_hidden_size n_inner hidden_dim")?.unwrap_or(4 * hidden);
         let expert = config.count("moe_intermediate_size")?.unwrap_or(dense);
         let visited = config.count("num_experts_per_tok experts_per_token")?.unwrap_or(0);
@@ -68,6 +73,7 @@ impl Architecture {
             family: config.family(),
             layers,
             hidden,
+            heads: config.count(HEADS)?.filter(|_| attends),
             feed_forward: dense.max(expert * visited),
             vocabulary: config.count("vocab_size padded_vocab_size")?.unwrap_or(0),
             length: length(config)?,
@@ -89,7 +95,8 @@ fn length(config: &Config) -> Result<Length> {
     let stated = LENGTHS.split(' ').map(|key| config.count(key)).collect::<Result<Vec<_>>>()?;
     // A tokenizer's "no limit", 1e30, is sometimes copied here.
     let declared = config.count("model_max_length").unwrap_or_default();
-    let trained = declared.or(stated.into_iter().flatten().min()).unwrap_or(2048);
+    let known = declared.or(stated.into_iter().flatten().min());
+    let trained = known.unwrap_or(2048);
 
     let rope = |key: &str| format!("rope_scaling.{key} rope_parameters.{key}");
     let factor = config.get(&rope("factor")).and_then(Value::as_f64).unwrap_or(1.0);
@@ -98,10 +105,12 @@ fn length(config: &Config) -> Result<Length> {
     let kind = config.word(&rope("rope_type")).or_else(|| config.word(&rope("type")));
     let tokens = match kind.as_deref() {
         _ if config.family().starts_with("gemma3") => trained,
-        Some("yarn") => return Ok(Length { tokens: trained, with_yarn: scaled(original.unwrap_or(trained)) }),
+        Some("yarn") => {
+            return Ok(Length { tokens: trained, with_yarn: scaled(original.unwrap_or(trained)), longest: known });
+        }
         Some("longrope" | "su") => config.count("original_max_position_embeddings")?.unwrap_or(trained),
         None | Some("llama3" | "deepseek_yarn" | "deepseek_llama_scaling") => trained,
         Some(_) => scaled(trained),
     };
-    Ok(Length { tokens, with_yarn: tokens })
+    Ok(Length { tokens, with_yarn: tokens, longest: known.map(|trained| trained.max(tokens)) })
 }

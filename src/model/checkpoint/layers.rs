@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{Config, MAX_LAYERS, product};
 
 pub(super) const HIDDEN: &str = "hidden_size n_embd d_model n_embed dim";
-const HEADS: &str = "num_attention_heads n_head n_heads num_heads decoder_attention_heads";
+pub(super) const HEADS: &str = "num_attention_heads n_head n_heads num_heads decoder_attention_heads";
 const KV_HEADS: &str = "num_key_value_heads n_head_kv num_kv_heads multi_query_group_num num_attention_groups n_kv_heads \
      attn_config.kv_n_heads";
 
@@ -117,7 +117,9 @@ fn kinds(config: &Config, count: u64) -> Result<Vec<Kind>> {
     {
         each(&|index| full_if((index + 1) % period == 0, Kind::Chunk))
     } else if config.has("mamba_d_state state_size") {
-        cycle(vec![if config.has("num_attention_heads") { Kind::Both } else { Kind::Recurrent }])
+        // Granite has attention only in the layers that it lists.
+        let attends = config.has("num_attention_heads") && config.family() != "granitemoehybrid";
+        cycle(vec![if attends { Kind::Both } else { Kind::Recurrent }])
     } else {
         // With any of these keys the window is off, or applies only to some layers.
         let partial = config.has("use_sliding_window max_window_layers hybrid_layer_pattern");
@@ -213,7 +215,12 @@ fn state(config: &Config) -> Result<State> {
         return Ok(State { mixer: Mixer::Convolution, ..plain(config.required("conv_dim hidden_size")?, 0) });
     }
     let size = config.required("mamba_d_state ssm_state_size state_size")?;
-    let heads = config.count("mamba_n_heads mamba_num_heads")?.zip(config.count("mamba_d_head mamba_head_dim")?);
+    let width = if config.word("mamba_d_head").as_deref() == Some("auto") {
+        None
+    } else {
+        config.count("mamba_d_head mamba_head_dim")?
+    };
+    let heads = config.count("mamba_n_heads mamba_num_heads")?.zip(width);
     let expanded = config.required(HIDDEN)? * config.count("mamba_expand expand")?.unwrap_or(2);
     let channels = config.count("mamba_d_ssm")?.or(heads.map(|(heads, width)| heads * width)).unwrap_or(expanded);
     let groups = config.count("mamba_n_groups mamba_ngroups n_groups")?.unwrap_or(0);

@@ -19,7 +19,7 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
     );
     ensure!(flags.choice("--load-format").as_deref() != Some("ipc_cache"), "another process holds the weights");
     let (architecture, parallel) = (&model.architecture, placement.parallel);
-    let has_attention = architecture.layers.iter().any(|layer| layer.attention.is_some());
+    let has_attention = architecture.heads.is_some() && !architecture.encoder_only;
     let is_on = |name| flags.switch(name) == Some(true);
     let is_off = |name| flags.switch(name) == Some(false);
     let adapters =

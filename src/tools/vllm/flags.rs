@@ -74,6 +74,15 @@ const SKIPPED: Table = &[
 
 const SWITCH_PREFIXES: [&str; 3] = ["--enable-", "--disable-", "--no-"];
 
+/// The flags whose misspelling would leave the check furthest out.
+const WEIGHTY: &str = "--cpu-offload-gb --data-parallel-size --dtype --enforce-eager --gpu-memory-utilization
+    --kv-cache-dtype --kv-cache-memory-bytes --max-model-len --max-num-batched-tokens --max-num-seqs
+    --pipeline-parallel-size --quantization --speculative-config --tensor-parallel-size";
+/// The share of letters in common that makes a near miss. No real flag comes as close.
+const ALIKE: f64 = 0.8;
+/// Longer than any near miss can be, which bounds the time that comparing takes.
+const MAX_NAME: usize = 40;
+
 pub struct Flags {
     pub typed: Parsed,
     file: Parsed,
@@ -104,6 +113,17 @@ impl Flags {
     /// The older entry point accepts a model that is not behind `--model`, and then does not load it.
     pub fn ignores_positional(&self) -> bool {
         self.program == Program::ApiServer && self.positional().is_some()
+    }
+
+    /// Each unknown flag that looks like one that changes memory, with that one.
+    pub fn near_misses(&self) -> impl Iterator<Item = (&str, &'static str)> {
+        self.file.unknown.iter().chain(&self.typed.unknown).filter_map(|given| {
+            let typed = given.spelling.split('.').next().filter(|name| name.len() <= MAX_NAME)?;
+            let name = typed.to_ascii_lowercase().replace('_', "-");
+            let likeness = |known| (strsim::normalized_damerau_levenshtein(&name, known), known);
+            let (score, meant) = WEIGHTY.split_whitespace().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0))?;
+            (score >= ALIKE).then_some((typed, meant))
+        })
     }
 
     pub fn model(&self) -> &OsStr {
@@ -241,6 +261,7 @@ mod tests {
                 let read = flags(format!("{name} {values} model").split_whitespace().map(String::from)).unwrap();
                 assert_eq!(read.model(), model, "{name}");
                 assert!(read.typed.flags.iter().all(|given| given.flag.is(name)), "{name} is taken for another");
+                assert_eq!(read.near_misses().next(), None);
             }
         }
     }

@@ -15,6 +15,7 @@ use crate::http;
 use crate::machine::Gpu;
 use crate::model::checkpoint::{Architecture, Reach};
 use crate::note::Note;
+use crate::plan::Budget;
 use crate::request::{CacheType, CacheTypes, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Request, Settings};
 use crate::size::GIB;
 use crate::tools::{Host, Job};
@@ -29,14 +30,16 @@ pub struct Launch<'a> {
     pub engine: &'a Engine,
     pub placement: &'a Placement,
     pub release: Release,
+    pub release_is_assumed: bool,
     /// The cards come from `--vram`, so their real size is unknown.
     pub assumed: bool,
     pub env: &'a Env,
 }
 
-pub fn job(flags: Flags, host: &Host) -> Result<Option<Job>> {
+/// `installed` is `None` for an installation of unknown version.
+pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Option<Job>> {
     let Some(placement) = Placement::read(&flags, host)? else { return Ok(None) };
-    let installed = Release::installed(host.executable, host.env);
+
     let release = installed.unwrap_or(Release::CAUTIOUS);
     let model = Model::read(&flags, host)?;
     let engine = engine::read(&flags, &model, &placement, release, host.env)?;
@@ -52,26 +55,27 @@ pub fn job(flags: Flags, host: &Host) -> Result<Option<Job>> {
         engine: &engine,
         placement: &placement,
         release,
+        release_is_assumed: installed.is_none(),
         assumed,
         env: host.env,
     };
     let asked = launch.settings(host.options.policy.min_context)?;
     let levers = launch.levers(&asked, &workload);
-    let (rough, mut notes) = (launch.roughness(), launch.notes(&asked));
-    notes.extend(model.weights.incomplete.map(Note::Incomplete));
-    if installed.is_none() {
-        notes.push(Note::Info(format!("no vllm-*.dist-info folder lies beside the program, so {release} is assumed")));
-    }
+    let (rough, longest) = (launch.roughness(), launch.longest());
     let auto_length = rough.is_some() && release >= Release::AUTO_LENGTH && !engine.whole_prompts;
-    let (layers, gpus) = (asked.gpu_layers, placement.gpus);
+    let (layers, gpus) = (asked.gpu_layers, placement.gpus.clone());
+    let request = Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(workload), layers, rough };
+    let short = !Budget::new(&request, &host.options.policy).gpus_hold(&request.workload.usage(&request.asked));
+    let mut notes = launch.notes(&request.asked, short);
+    notes.extend(model.weights.incomplete.map(Note::Incomplete));
     Ok(Some(Job {
-        request: Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(workload), layers, rough },
+        request,
         model: flags.model().to_string_lossy().into_owned(),
         file: None,
         notes,
         ready_url: ready_url(&flags),
         advisory: false,
-        writer: Box::new(Writer { typed: flags.typed, auto_length }),
+        writer: Box::new(Writer { typed: flags.typed, auto_length, longest }),
     }))
 }
 
@@ -161,47 +165,6 @@ impl Launch<'_> {
 
     pub fn has_encoders(&self) -> bool {
         self.model.multimodal && self.engine.encoders
-    }
-
-    fn roughness(&self) -> Option<String> {
-        let packed =
-            |name: String| !["auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"].contains(&name.as_str());
-        let own_layout =
-            self.flags.choice("--kv-cache-dtype").is_some_and(packed) || self.flags.has("--kv-cache-dtype-skip-layers");
-        let causes = [
-            (self.has_encoders(), "only vLLM can measure what images and audio take"),
-            (self.engine.speculates, "the cache of speculative decoding is not counted"),
-            (own_layout, "the KV cache's type is counted as 8 bits"),
-            (self.placement.ray, "Ray chooses the GPUs, and this machine's first ones are assumed"),
-        ];
-        let unmodelled = self.model.unmodelled.as_ref().map(|key| format!("the config's `{key}` is not understood"));
-        unmodelled.or_else(|| causes.iter().find(|cause| cause.0).map(|cause| cause.1.into()))
-    }
-
-    fn notes(&self, asked: &Settings) -> Vec<Note> {
-        let mut notes = Vec::new();
-        if self.flags.ignores_config() {
-            notes.push(Note::Warning(
-                "vLLM will not read the config file: only `--config FILE`, as two words, works".into(),
-            ));
-        }
-        if self.flags.ignores_positional() {
-            notes.push(Note::Warning("this entry point ignores a model that is not named with `--model`".into()));
-        }
-        if self.engine.fits_own_length {
-            notes.push(Note::Info(format!("vLLM fits the context itself; the check is for {} tokens", asked.context)));
-        }
-        if self.assumed && self.engine.sizing == Sizing::Share {
-            notes.push(Note::Info(
-                "`--vram` gives no card's size, so the share is taken of it, and is not changed".into(),
-            ));
-        }
-        if self.placement.distributed {
-            notes.push(Note::Info(
-                "only this machine is checked; ranks must agree, so only its share may change".into(),
-            ));
-        }
-        notes
     }
 }
 

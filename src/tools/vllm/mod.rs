@@ -1,4 +1,4 @@
-//! `vllm serve`, and its `python -m` forms.
+//! `vllm serve`, and its `python -m` and `uv run` forms.
 
 mod engine;
 mod flags;
@@ -7,6 +7,7 @@ mod load;
 mod model;
 mod placement;
 mod release;
+mod remarks;
 mod write;
 pub mod yaml;
 
@@ -14,14 +15,17 @@ use std::ffi::OsStr;
 
 use anyhow::{Result, bail};
 use flags::Flags;
+use release::Release;
 
 use super::argparse::python::{self, Target};
+use super::uv::Run;
 use super::{Habits, Host, Job, Tool};
 use crate::command::CommandLine;
+use crate::env::Env;
 
 pub static TOOL: Tool = Tool {
     name: "vllm",
-    recognises: |command| command.name() == "vllm" || through_python(command).is_some(),
+    recognises: |command| entry(command).is_some(),
     read,
     habits,
     secret_flags: &["--api-key", "--hf-token"],
@@ -51,10 +55,22 @@ enum Purpose<'a> {
     Serve(Program, usize),
     /// Loads a model in a way that the estimate does not cover.
     Other(&'a str),
+    /// With its first word, which is no subcommand.
+    Unknown(&'a str),
     NoModel,
 }
 
-fn through_python(command: &CommandLine) -> Option<(Program, usize)> {
+/// Which of vLLM's programs the command starts, and how many arguments it takes to say so.
+fn entry(command: &CommandLine) -> Option<(Program, usize)> {
+    let Some(Run { command: inner, .. }) = Run::of(command) else { return direct_entry(command) };
+    let (program, skip) = direct_entry(&inner)?;
+    Some((program, command.args.len() + skip - inner.args.len()))
+}
+
+fn direct_entry(command: &CommandLine) -> Option<(Program, usize)> {
+    if command.name() == "vllm" {
+        return Some((Program::Cli, 0));
+    }
     match python::target(command)? {
         (Target::Module("vllm.entrypoints.openai.api_server"), skip) => Some((Program::ApiServer, skip)),
         (Target::Module("vllm.entrypoints.cli.main"), skip) => Some((Program::Cli, skip)),
@@ -64,25 +80,57 @@ fn through_python(command: &CommandLine) -> Option<(Program, usize)> {
 }
 
 fn purpose(command: &CommandLine) -> Purpose<'_> {
-    let (program, skip) = through_python(command).unwrap_or((Program::Cli, 0));
+    let known = entry(command);
+    let (program, skip) = known.unwrap_or((Program::Cli, 0));
     let words: Vec<_> = command.args[skip..].iter().map(|word| OsStr::to_str(word).unwrap_or_default()).collect();
-    match (program, &words[..]) {
-        _ if words.iter().any(|word| matches!(word.split('=').next(), Some("-h" | "--help"))) => Purpose::NoModel,
-        _ if words.contains(&"--omni") => Purpose::Other("--omni"),
+    let is_help = |word: &&str| matches!(word.split('=').next(), Some("-h" | "--help"));
+    let purpose = match (program, &words[..]) {
         (Program::ApiServer, _) => Purpose::Serve(program, skip),
         (_, ["serve", ..]) => Purpose::Serve(program, skip + 1),
-        (_, [name @ ("run-batch" | "preload"), ..] | [name @ "snapshot", "create" | "restore", ..])
-        | (_, [name @ "bench", "latency" | "throughput", ..]) => Purpose::Other(name),
-        _ => Purpose::NoModel,
+        (_, ["chat" | "complete" | "collect-env" | "download-kernels" | "launch" | "-v" | "--version", ..])
+        | (_, ["bench" | "snapshot"] | ["bench", "serve", ..] | ["snapshot", "inspect", ..]) => Purpose::NoModel,
+        (_, [name @ ("bench" | "preload" | "run-batch" | "snapshot"), ..]) => Purpose::Other(name),
+        (_, []) if known.is_some() => Purpose::NoModel,
+        // To a program that only `--tool` calls vLLM, a later `-h` may mean anything.
+        _ if known.is_none() && !words.first().is_some_and(is_help) => {
+            return Purpose::Unknown(words.first().unwrap_or(&""));
+        }
+        _ => Purpose::Unknown(words[0]),
+    };
+    match purpose {
+        _ if words.iter().any(is_help) => Purpose::NoModel,
+        Purpose::Serve(..) if words.contains(&"--omni") => Purpose::Other("--omni"),
+        purpose => purpose,
     }
 }
 
 fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     match purpose(command) {
-        Purpose::Serve(program, skip) => load::job(Flags::read(command, program, skip)?, host),
+        Purpose::Serve(program, skip) => {
+            let installed = installed(command, host)?;
+            load::job(Flags::read(command, program, skip)?, installed, host)
+        }
         Purpose::Other(name) => bail!("only a plain `vllm serve` is understood, and not `{name}`"),
+        // A flag may hold a secret.
+        Purpose::Unknown(word) if word.is_empty() || word.starts_with('-') => {
+            bail!("it does not start with a subcommand of vLLM, such as `serve`")
+        }
+        Purpose::Unknown(word) => bail!("`{word}` is not a subcommand of vLLM, such as `serve`"),
         Purpose::NoModel => Ok(None),
     }
+}
+
+fn installed(command: &CommandLine, host: &Host) -> Result<Option<Release>> {
+    let Some(run) = Run::of(command) else { return Ok(Release::installed(host.executable, host.env)) };
+    if let Some(cause) = run.changes_surroundings(host.env) {
+        bail!("with `{cause}`, vLLM may find other files and GPUs; put vramguard after `uv run` and its options");
+    }
+    Ok(run.environment(host.env).and_then(|folder| Release::under(&folder)))
+}
+
+/// As vLLM reads a switch in its environment.
+fn is_on(env: &Env, variable: &str) -> bool {
+    env.text(variable).map(str::trim).is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
 }
 
 fn habits(command: &CommandLine) -> Habits {

@@ -62,8 +62,8 @@ impl<'a> Folder<'a> {
             bail!("a model in {scheme} storage cannot be read");
         }
         ensure!(!shown.starts_with(['/', '.', '~']), "{shown}: no such folder");
-        let is_on = |value: &str| value == "1" || value.eq_ignore_ascii_case("true");
-        ensure!(!env.text("VLLM_USE_MODELSCOPE").is_some_and(is_on), "{shown}: ModelScope's cache cannot be read");
+
+        ensure!(!super::is_on(env, "VLLM_USE_MODELSCOPE"), "{shown}: ModelScope's cache cannot be read");
         let repo = hub.repo(&shown, revision)?;
         Ok(Self::Repo(flags.word("--download-dir").into_iter().fold(repo, Repo::also_in)))
     }

@@ -13,6 +13,8 @@ const MAX_WAYS: u64 = 1024;
 pub struct Placement {
     pub parallel: Parallel,
     pub gpus: Vec<Gpu>,
+    /// The visible cards after those, where this machine runs all ranks and vLLM takes the first cards.
+    pub unused: Vec<Gpu>,
     pub first_rank: u64,
     /// Other machines run ranks too.
     pub distributed: bool,
@@ -45,9 +47,12 @@ impl Placement {
         }
         let seen = gpus.len() as u64;
         ensure!(seen == 0 || seen >= local, "the command takes {local} GPUs on this machine, which shows {seen}");
-        gpus.truncate(local as usize);
+        let mut unused = gpus.split_off(local.min(seen) as usize);
+        if ray || local < world || flags.has("--device-ids") {
+            unused.clear();
+        }
         let first_rank = flags.count("--node-rank", 0..=nodes - 1)?.unwrap_or(0) * local;
-        Ok(Some(Self { parallel, gpus, first_rank, distributed: local < world, ray }))
+        Ok(Some(Self { parallel, gpus, unused, first_rank, distributed: local < world, ray }))
     }
 }
 

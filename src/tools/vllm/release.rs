@@ -57,7 +57,7 @@ impl Release {
         prefixes.iter().find_map(|prefix| Self::under(prefix))
     }
 
-    fn under(prefix: &Path) -> Option<Self> {
+    pub fn under(prefix: &Path) -> Option<Self> {
         let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
         let pythons = ["lib", "lib64"]
             .into_iter()

@@ -1,7 +1,9 @@
 //! A plan as flags. They go on the command line, which beats a `--config` file.
 
+use super::remarks;
 use crate::note::Note;
 use crate::plan::{Knob, Plan};
+use crate::request::Settings;
 use crate::tools::argparse::Parsed;
 use crate::tools::{self, Rewrite};
 
@@ -9,9 +11,14 @@ pub struct Writer {
     pub typed: Parsed,
     /// vLLM measures what the estimate only guesses, so it is left to find the context that fits.
     pub auto_length: bool,
+    pub longest: Option<u64>,
 }
 
 impl tools::Writer for Writer {
+    fn remarks(&self, settings: &Settings) -> Vec<Note> {
+        Vec::from_iter(remarks::excess_length(settings, self.longest))
+    }
+
     fn write(&self, plan: &Plan) -> Rewrite {
         let (settings, mut editor) = (&plan.settings, self.typed.edit());
         let (mut spellings, mut notes) = (Vec::new(), Vec::new());

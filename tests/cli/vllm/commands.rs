@@ -28,7 +28,17 @@ fn every_entry_point_gets_the_same_plan() {
 #[test]
 fn a_command_that_loads_no_model_runs_in_silence() {
     let sandbox = machine(&["4060"]);
-    for args in ["", "--version", "chat", "bench serve --model llama-8b", "serve llama-8b --help=all", "collect-env"] {
+    for args in [
+        "",
+        "--version",
+        "chat",
+        "bench serve --model llama-8b",
+        "serve llama-8b --help=all",
+        "collect-env",
+        "-h",
+        "bench",
+        "launch render m",
+    ] {
         assert_eq!(sandbox.run(&format!("vllm {args}")).to_string(), "exit 0\n", "{args}");
     }
 }
@@ -70,6 +80,35 @@ fn what_is_not_understood_runs_as_typed_after_one_line() {
     vramguard: running vllm as typed, unchecked: the command takes 2 GPUs on this machine, which shows 1
     vramguard: running vllm as typed, unchecked: another process holds the weights
     ");
+}
+
+#[test]
+fn a_command_without_a_known_subcommand_is_not_taken_to_load_nothing() {
+    let sandbox = machine(&["4090"]);
+    let commands = [
+        "vllm server llama-8b",
+        "vllm ./llama-8b",
+        "vllm --api-key=s3cret --model llama-8b",
+        "vllm bench startup --model llama-8b",
+        "--tool vllm docker run -h name vllm/vllm-openai llama-8b",
+        "--tool vllm uv run serve.py",
+        "--tool vllm ./start.sh",
+    ];
+    let line = |command| {
+        let run = sandbox.run(&format!("check {command}"));
+        assert_eq!(run.status, Some(4), "{run}");
+        run.stdout
+    };
+    assert_snapshot!(commands.map(line).concat(), @"
+    cannot check vllm: `server` is not a subcommand of vLLM, such as `serve`
+    cannot check vllm: `./llama-8b` is not a subcommand of vLLM, such as `serve`
+    cannot check vllm: it does not start with a subcommand of vLLM, such as `serve`
+    cannot check vllm: only a plain `vllm serve` is understood, and not `bench`
+    cannot check docker: `run` is not a subcommand of vLLM, such as `serve`
+    cannot check uv: `run` is not a subcommand of vLLM, such as `serve`
+    cannot check start.sh: it does not start with a subcommand of vLLM, such as `serve`
+    ");
+    assert_eq!(sandbox.run("check --tool vllm ./start.sh serve llama-8b").status, Some(1));
 }
 
 #[test]

@@ -65,12 +65,27 @@ fn the_share_is_raised_to_what_is_needed() {
     assert_snapshot!(machine(&["4090"]).run(&format!("--dry-run {command}")), @"
     exit 0
     --- stderr
-    vramguard: needs 18.6 GiB and would take 50% of RTX 4090, which has 23.6 GiB free of 24.0 GiB
+    vramguard: needs 18.6 GiB, but may take only 50% of the VRAM
     vramguard:   share of VRAM  50% → 78%    --gpu-memory-utilization 0.78
     vramguard: now needs 18.6 GiB, all 33 layers on the GPU
     --- stdout
     vllm serve llama-8b --max-model-len 8192 --gpu-memory-utilization 0.78
     ");
+}
+
+#[test]
+fn a_share_that_is_too_low_is_raised_wherever_it_counts() {
+    let command = "vllm serve llama-8b --max-model-len 8192 --gpu-memory-utilization 0.5";
+    let newest = Sandbox::with_cards(&["4090"]);
+    install(&newest, "0.35.0");
+    Checkpoint::named("llama-8b").write(&newest, "llama-8b");
+    for (sandbox, options) in [(&machine(&[]), "--vram 24G"), (&newest, "--vram 24G"), (&newest, "")] {
+        let words = written(sandbox, &format!("--ram 64G {options} {command}"));
+        let share = words.strip_prefix("--gpu-memory-utilization ").and_then(|share| share.parse::<f64>().ok());
+        assert!(share.is_some_and(|share| (0.75..0.85).contains(&share)), "{options}: {words}");
+    }
+    let tight = written(&newest, &format!("--vram 19.9G {command}"));
+    assert_eq!(tight, "--gpu-memory-utilization 0.96", "a mere cap needs no slack");
 }
 
 #[test]
@@ -141,16 +156,20 @@ fn a_recurrent_model_needs_a_block_for_each_sequence_while_it_has_graphs() {
 fn sequences_and_then_graphs_go_before_weights_do() {
     let sandbox = machine(&[]);
     let command = "vllm serve llama-8b --max-model-len 8192 --kv-cache-dtype fp8";
-    assert_eq!(written(&sandbox, &format!("--margin exact --keep slots --vram 18.5G {command}")), "--enforce-eager");
-    let bounded = written(&sandbox, &format!("--margin exact --vram 18.5G {command} --max-num-active-seqs 200"));
+    assert_eq!(
+        written(&sandbox, &format!("--margin exact --keep share,slots --vram 18.5G {command}")),
+        "--enforce-eager"
+    );
+    let bounded =
+        written(&sandbox, &format!("--margin exact --keep share --vram 18.5G {command} --max-num-active-seqs 200"));
     assert_eq!(bounded, "--enforce-eager", "vLLM rejects fewer sequences than may be active");
-    assert_snapshot!(sandbox.run(&format!("--dry-run --margin exact --vram 18.5G {command}")), @"
+    assert_snapshot!(sandbox.run(&format!("--dry-run --margin exact --keep share --vram 18.5G {command}")), @"
     exit 0
     --- stderr
-    vramguard: needs 18.3 GiB and would take 92% of GPU, which has 18.5 GiB free of 18.5 GiB
+    vramguard: needs 18.3 GiB, but may take only 92% of the VRAM
     vramguard:   slots  256 → 128    --max-num-seqs 128
     vramguard: now needs 17.5 GiB, all 33 layers on the GPU
-    vramguard: note: `--vram` gives no card's size, so the share is taken of it, and is not changed
+    vramguard: note: the share is taken of `--vram`, as on an idle card of that size
     --- stdout
     vllm serve llama-8b --max-model-len 8192 --kv-cache-dtype fp8 --max-num-seqs 128
     ");
@@ -234,7 +253,7 @@ fn a_length_that_vllm_fits_itself_still_gets_room_for_a_useful_context() {
     assert_eq!(
         written(
             &sandbox,
-            "--margin exact --keep slots,graphs,batch --vram 19.3G vllm serve llama-8b --max-model-len Auto"
+            "--margin exact --keep share,slots,graphs,batch --vram 19.3G vllm serve llama-8b --max-model-len Auto"
         ),
         "--kv-cache-dtype fp8"
     );

@@ -1,0 +1,122 @@
+//! What the user should know of a command: what vLLM will reject or ignore, and what the check takes for granted.
+
+use std::cmp::Reverse;
+
+use super::load::Launch;
+use super::release::Release;
+use crate::estimate::paged::Sizing;
+use crate::machine::Vendor;
+use crate::note::Note;
+use crate::request::Settings;
+use crate::size::{GIB, Size};
+
+/// A smaller difference in free memory is no reason to change cards.
+const NOTABLY_MORE: u64 = GIB;
+
+/// Of the settings that vLLM will get, since a plan may shorten the context anyway.
+pub fn excess_length(settings: &Settings, longest: Option<u64>) -> Option<Note> {
+    let most = longest.filter(|&most| settings.context > most)?;
+    let text =
+        format!("vLLM rejects a `--max-model-len` above the model's {most}, unless VLLM_ALLOW_LONG_MAX_MODEL_LEN=1");
+    Some(Note::Warning(text))
+}
+
+impl Launch<'_> {
+    pub fn roughness(&self) -> Option<String> {
+        let packed =
+            |name: String| !["auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"].contains(&name.as_str());
+        let own_layout =
+            self.flags.choice("--kv-cache-dtype").is_some_and(packed) || self.flags.has("--kv-cache-dtype-skip-layers");
+        let causes = [
+            (self.has_encoders(), "only vLLM can measure what images and audio take"),
+            (self.engine.speculates, "the cache of speculative decoding is not counted"),
+            (own_layout, "the KV cache's type is counted as 8 bits"),
+            (self.placement.ray, "Ray chooses the GPUs, and this machine's first ones are assumed"),
+        ];
+        let unmodelled = self.model.unmodelled.as_ref().map(|key| format!("the config's `{key}` is not understood"));
+        unmodelled.or_else(|| causes.iter().find(|cause| cause.0).map(|cause| cause.1.into()))
+    }
+
+    /// `short`: the command as typed needs more than its GPUs have free.
+    pub fn notes(&self, asked: &Settings, short: bool) -> Vec<Note> {
+        let flags = self.flags;
+        let warnings = [
+            flags
+                .ignores_config()
+                .then(|| "vLLM will not read the config file: only `--config FILE`, as two words, works".into()),
+            flags
+                .ignores_positional()
+                .then(|| "this entry point ignores a model that is not named with `--model`".into()),
+            self.undivided_heads(self.placement.parallel.tensor),
+        ];
+        let misspelt = flags.near_misses().map(|(typed, meant)| {
+            format!("`{typed}` is not a known flag, and is left out of the check; did you mean `{meant}`?")
+        });
+        let infos = [
+            self.engine
+                .fits_own_length
+                .then(|| format!("vLLM fits the context itself; the check is for {} tokens", asked.context)),
+            (self.assumed && self.engine.sizing == Sizing::Share)
+                .then(|| "the share is taken of `--vram`, as on an idle card of that size".into()),
+            self.placement
+                .distributed
+                .then(|| "only this machine is checked; ranks must agree, so only its share may change".into()),
+            self.release_is_assumed.then(|| {
+                format!("no vllm-*.dist-info folder was found for the program, so {} is assumed", self.release)
+            }),
+        ];
+        let hint = short.then(|| self.freer_cards().or_else(|| self.more_cards())).flatten();
+        let warnings = warnings.into_iter().flatten().chain(misspelt).map(Note::Warning);
+        warnings.chain(infos.into_iter().flatten().map(Note::Info)).chain(hint.map(Note::Hint)).collect()
+    }
+
+    /// The longest context that vLLM accepts, if it sets a limit.
+    pub fn longest(&self) -> Option<u64> {
+        let length = self.model.length;
+        let longest = length.longest.filter(|_| !super::is_on(self.env, "VLLM_ALLOW_LONG_MAX_MODEL_LEN"))?;
+        Some(longest.max(if self.release < Release::YARN_UNSCALED { length.with_yarn } else { 0 }))
+    }
+
+    /// Key-value heads may also be copied, each to the same number of GPUs.
+    fn undivided_heads(&self, gpus: u64) -> Option<String> {
+        let mut shared = self.model.layers.iter().filter_map(|layer| Some(layer.attention?.heads));
+        let uneven = shared.find(|heads| !heads.is_multiple_of(gpus) && !gpus.is_multiple_of(*heads));
+        let (heads, kind) = match self.model.heads.filter(|heads| !heads.is_multiple_of(gpus)) {
+            Some(heads) => (heads, "attention"),
+            None => (uneven?, "key-value"),
+        };
+        Some(format!(
+            "vLLM rejects `--tensor-parallel-size {gpus}`, which does not divide the model's {heads} {kind} heads"
+        ))
+    }
+
+    /// vLLM takes the first cards, however full they are.
+    fn freer_cards(&self) -> Option<String> {
+        let (used, unused) = (&self.placement.gpus, &self.placement.unused);
+        let mut cards: Vec<_> = used.iter().chain(unused).enumerate().collect();
+        cards.sort_by_key(|(_, gpu)| Reverse(gpu.free));
+        cards.truncate(used.len());
+        let (_, fullest) = *cards.last()?;
+        used.iter().find(|gpu| gpu.free.saturating_add(NOTABLY_MORE) <= fullest.free)?;
+
+        let variable = if fullest.vendor == Vendor::Amd { "HIP_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" };
+        // The new list replaces the user's own, so it names the cards as that one does.
+        let listed = self.env.text(variable).or(self.env.text("CUDA_VISIBLE_DEVICES")).filter(|_| !self.assumed);
+        let name = |index: usize| {
+            listed.and_then(|list| list.split(',').nth(index)).map_or(index.to_string(), |item| item.trim().into())
+        };
+        let list = cards.iter().map(|&(index, _)| name(index)).collect::<Vec<_>>().join(",");
+        let which = if cards.len() == 1 { "a card with" } else { "cards with at least" };
+        Some(format!("`{variable}={list}` would give it {which} {} free", Size(fullest.free)))
+    }
+
+    /// The fullest card sets the pace, so one more helps only if it has over half the room of the others.
+    fn more_cards(&self) -> Option<String> {
+        let (used, now) = (&self.placement.gpus, self.placement.parallel.tensor);
+        let least = used.iter().map(|gpu| gpu.free).min()?;
+        let spare = self.placement.unused.iter().take_while(|gpu| gpu.free > least / 2).count();
+        let most = now * (used.len() + spare) as u64 / used.len() as u64;
+        let ways = (now + 1..=most).find(|&ways| self.undivided_heads(ways).is_none())?;
+        Some(format!("`--tensor-parallel-size {ways}` would spread it over cards that now go unused"))
+    }
+}

@@ -1,0 +1,91 @@
+//! Warnings of what vLLM will reject, and hints at cards that go unused.
+
+use insta::assert_snapshot;
+
+use super::checkpoint::{Checkpoint, machine};
+use crate::support::Sandbox;
+
+/// The lines of `check` that hold `mark`.
+fn said(sandbox: &Sandbox, mark: &str, command: &str) -> String {
+    let run = sandbox.run(&format!("check {command}"));
+    assert!(matches!(run.status, Some(0 | 1 | 3)), "{run}");
+    run.stdout.split_inclusive('\n').filter(|line| line.contains(mark)).collect()
+}
+
+fn warnings(sandbox: &Sandbox, args: &str) -> String {
+    said(sandbox, "warning: ", &format!("--vram 80G,80G,80G,80G vllm serve {args}"))
+}
+
+#[test]
+fn a_length_above_the_models_is_warned_of() {
+    let mut sandbox = machine(&[]);
+    assert_snapshot!(warnings(&sandbox, "llama-8b --max-model-len 131073"), @"warning: vLLM rejects a `--max-model-len` above the model's 131072, unless VLLM_ALLOW_LONG_MAX_MODEL_LEN=1");
+    let longrope =
+        r#"--hf-overrides '{"rope_scaling": {"type": "longrope"}, "original_max_position_embeddings": 4096}'"#;
+    let linear = r#"--hf-overrides '{"rope_scaling": {"type": "linear", "factor": 2}}'"#;
+    for flags in ["128K", &format!("128K {longrope}"), &format!("256K {linear}"), "auto"] {
+        assert_eq!(warnings(&sandbox, &format!("llama-8b --max-model-len {flags}")), "", "{flags}");
+    }
+    let shortened = said(&sandbox, "warning: ", "--vram 24G vllm serve llama-8b --max-model-len 1M");
+    assert_eq!(shortened, "");
+    Checkpoint::named("mamba").write(&sandbox, "unlimited");
+    assert_eq!(warnings(&sandbox, "unlimited --max-model-len 1M"), "");
+    sandbox.set("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1");
+    assert_eq!(warnings(&sandbox, "llama-8b --max-model-len 131073"), "");
+}
+
+#[test]
+fn gpus_that_do_not_divide_the_heads_are_warned_of() {
+    let sandbox = machine(&[]);
+    let uneven = "llama-8b -tp 4 --hf-overrides.num_attention_heads 40 --hf-overrides.num_key_value_heads 10";
+    assert_snapshot!(warnings(&sandbox, "llama-8b -tp 3") + &warnings(&sandbox, uneven), @"
+    warning: vLLM rejects `--tensor-parallel-size 3`, which does not divide the model's 32 attention heads
+    warning: vLLM rejects `--tensor-parallel-size 4`, which does not divide the model's 10 key-value heads
+    ");
+    for flags in ["-tp 4", "-pp 3", "-tp 4 --hf-overrides.num_key_value_heads 2"] {
+        assert_eq!(warnings(&sandbox, &format!("llama-8b {flags}")), "", "{flags}");
+    }
+}
+
+#[test]
+fn only_a_near_miss_of_a_flag_that_changes_memory_is_warned_of() {
+    let sandbox = machine(&[]);
+    sandbox.write("serve.yaml", "kv_cache_type: fp8\n");
+    let flags = "--config serve.yaml --max-model-length 8192 --gpu_memory_utilisation=0.5 --prot 1 --next-years-flag";
+    assert_snapshot!(warnings(&sandbox, &format!("llama-8b {flags}")), @"
+    warning: `--kv_cache_type` is not a known flag, and is left out of the check; did you mean `--kv-cache-dtype`?
+    warning: `--max-model-length` is not a known flag, and is left out of the check; did you mean `--max-model-len`?
+    warning: `--gpu_memory_utilisation` is not a known flag, and is left out of the check; did you mean `--gpu-memory-utilization`?
+    ");
+}
+
+fn hint(sandbox: &Sandbox, flags: &str) -> String {
+    let command = format!("--ram 64G vllm serve llama-8b {flags}");
+    said(sandbox, "would give it", &command) + &said(sandbox, "would spread it", &command)
+}
+
+#[test]
+fn freer_cards_are_named_as_the_user_names_them() {
+    let mut sandbox = machine(&["4090", "4090", "4090"]);
+    sandbox.hold(1, 0, 22_000);
+    assert_snapshot!(hint(&sandbox, "") + &hint(&sandbox, "-tp 2"), @"
+    hint: `CUDA_VISIBLE_DEVICES=1` would give it a card with 23.6 GiB free
+    hint: `CUDA_VISIBLE_DEVICES=1,2` would give it cards with at least 23.6 GiB free
+    ");
+    assert_eq!(hint(&sandbox, "--device-ids 0,2"), "");
+    sandbox.set("CUDA_VISIBLE_DEVICES", "0, 2");
+    assert!(hint(&sandbox, "").contains("`CUDA_VISIBLE_DEVICES=2`"));
+    sandbox.set("CUDA_VISIBLE_DEVICES", "0");
+    assert_eq!(hint(&sandbox, ""), "");
+}
+
+#[test]
+fn more_cards_are_suggested_only_where_they_would_help() {
+    let mut sandbox = machine(&["3060", "3060", "3060"]);
+    assert_snapshot!(hint(&sandbox, ""), @"hint: `--tensor-parallel-size 2` would spread it over cards that now go unused");
+    assert_eq!(hint(&sandbox, "-tp 2"), "", "three do not divide the heads");
+    sandbox.hold(1, 1, 11_000);
+    assert_eq!(hint(&sandbox, ""), "", "the second card is full");
+    let only_the_share = "--max-model-len 8K --gpu-memory-utilization 0.3";
+    assert_eq!(hint(&machine(&["4090", "4090"]), only_the_share), "");
+}
