@@ -4,6 +4,7 @@ import http.server
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -166,3 +167,15 @@ def test_the_servers_listing_gives_the_figures_that_the_file_does(guard, serve):
         checked = subprocess.run(command, env=server.env | {"OLLAMA_HOST": host}, capture_output=True, check=False)
     for figure in ("weights_bytes", "kv_bytes", "compute_bytes"):
         assert json.loads(checked.stdout)["asked"]["gpus"][0][figure] == from_file["asked"]["gpus"][0][figure]
+
+
+def test_another_name_for_a_loaded_model_evicts_nothing(guard, serve, tmp_path):
+    server = serve(["4060"], [LLAMA_8B])
+    library = tmp_path / "store/manifests/registry.ollama.ai/library"
+    shutil.copytree(library / LLAMA_8B, library / "alias")
+    server.load(LLAMA_8B)
+    assert "already loaded" in check_run(guard, server, LLAMA_8B).stdout
+    checked = check_run(guard, server, "alias")
+    assert checked.returncode == 0 and "evict" not in checked.stdout, checked.stdout
+    server.ask("generate", model="alias", stream=False)
+    assert len(re.findall(r"offloaded \d+/\d+ layers", server.log.read_text())) == 1
