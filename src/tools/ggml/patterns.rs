@@ -16,13 +16,14 @@ use crate::model::Model;
 
 const MOST_PATTERNS: usize = 1024;
 const PATTERN_BYTES: usize = 16 << 10;
-const COMPILED_BYTES: usize = 1 << 20;
+/// Bytes to compile a pattern in. Each costs a step.
+const FIRST_ROOM: usize = 16 << 10;
+const MOST_ROOM: usize = 1 << 20;
 const NESTING: u32 = 32;
 
 /// Work is counted in steps: the time to follow one byte of a name along a known transition.
 const MOST_STEPS: usize = 50_000_000;
-const STEPS_PER_PATTERN_BYTE: usize = 128;
-const STEPS_PER_COMPILED_BYTE: usize = 2;
+const STEPS_PER_PATTERN_BYTE: usize = 64;
 const STEPS_PER_NAME: usize = 8;
 /// A new transition may visit all of the compiled pattern.
 const COMPILED_BYTES_PER_STEP: usize = 12;
@@ -49,12 +50,31 @@ impl<'a> Patterns<'a> {
         self.count += 1;
         ensure!(self.count <= MOST_PATTERNS, "{origin} has more than {MOST_PATTERNS} patterns");
         ensure!(pattern.len() <= PATTERN_BYTES, "a pattern of {origin} is longer than {PATTERN_BYTES} bytes");
-        let dfa = compile(pattern).with_context(|| format!("the pattern `{pattern}` of {origin} cannot be read"))?;
-        self.sift(&dfa, pattern.len()).with_context(|| format!("the patterns of {origin} take too much work to match"))
+        let dfa =
+            self.compile(pattern).with_context(|| format!("the pattern `{pattern}` of {origin} cannot be read"))?;
+        let picked = dfa.and_then(|dfa| self.sift(&dfa));
+        picked.with_context(|| format!("the patterns of {origin} take too much work to match"))
     }
 
-    fn sift(&mut self, dfa: &DFA, pattern_bytes: usize) -> Option<Tensors> {
-        self.spend(pattern_bytes * STEPS_PER_PATTERN_BYTE + dfa.get_nfa().memory_usage() * STEPS_PER_COMPILED_BYTE)?;
+    /// Over bytes, as llama.cpp's `std::regex` is. `None`, here and below: the work ran out.
+    fn compile(&mut self, pattern: &str) -> Result<Option<DFA>> {
+        let parsed = syntax::parse_with(pattern, &syntax::Config::new().unicode(false).utf8(false).nest_limit(NESTING));
+        // The lines before the cause draw the pattern.
+        let parsed =
+            parsed.map_err(|error| anyhow!("{}", error.to_string().rsplit("error: ").next().unwrap_or_default()))?;
+        // Empty groups cost work but leave no trace in the result, so a pattern pays for the room that it was given.
+        let mut room = FIRST_ROOM;
+        while self.spend(room + pattern.len() * STEPS_PER_PATTERN_BYTE).is_some() {
+            let config = Config::new().utf8(false).which_captures(WhichCaptures::None).nfa_size_limit(Some(room));
+            match Compiler::new().configure(config).build_from_hir(&parsed) {
+                Err(error) if error.size_limit().is_some() && room < MOST_ROOM => room *= 4,
+                nfa => return Ok(Some(DFA::builder().build_from_nfa(nfa?)?)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn sift(&mut self, dfa: &DFA) -> Option<Tensors> {
         let (mut cache, mut picked) = (dfa.create_cache(), HashSet::new());
         for name in std::mem::take(&mut self.names) {
             if self.matches(dfa, &mut cache, name)? {
@@ -66,7 +86,6 @@ impl<'a> Patterns<'a> {
         Some(Tensors::Named(Rc::new(picked)))
     }
 
-    /// `None`: the work ran out.
     fn matches(&mut self, dfa: &DFA, cache: &mut Cache, name: &str) -> Option<bool> {
         self.spend(STEPS_PER_NAME + name.len())?;
         let mut state = dfa.start_state_forward(cache, &Input::new(name)).ok()?;
@@ -89,17 +108,6 @@ impl<'a> Patterns<'a> {
         self.steps_left = self.steps_left.checked_sub(steps)?;
         Some(())
     }
-}
-
-/// Over bytes, as llama.cpp's `std::regex` is.
-fn compile(pattern: &str) -> Result<DFA> {
-    let parsed = syntax::parse_with(pattern, &syntax::Config::new().unicode(false).utf8(false).nest_limit(NESTING));
-    // The lines before the cause draw the pattern.
-    let parsed =
-        parsed.map_err(|error| anyhow!("{}", error.to_string().rsplit("error: ").next().unwrap_or_default()))?;
-    let config = Config::new().utf8(false).which_captures(WhichCaptures::None).nfa_size_limit(Some(COMPILED_BYTES));
-    let nfa = Compiler::new().configure(config).build_from_hir(&parsed)?;
-    Ok(DFA::builder().build_from_nfa(nfa)?)
 }
 
 #[cfg(test)]
@@ -172,6 +180,7 @@ mod tests {
             (names(), "(.?){3000}[a-m].{20}[n-z].{20}Z".into(), 1),
             (Vec::new(), "Z{20000}".into(), 100),
             (Vec::new(), "(Z){0}".repeat(2000), 100),
+            (Vec::new(), format!("({}Z){{500}}", "()".repeat(50)), 10),
             (long_names, "Z".into(), 100),
         ] {
             assert_eq!(picked(&names[..names.len().min(1)], [&pattern], steps).unwrap(), [0]);
