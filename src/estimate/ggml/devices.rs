@@ -5,6 +5,7 @@ use super::graph::{Step, Work};
 use super::placement::Placement;
 use super::weights::Group;
 use super::{Prepared, Spread};
+use crate::model::Span;
 use crate::request::Settings;
 
 /// Smaller batches run where their weights are.
@@ -101,6 +102,8 @@ impl Prepared {
         devices.at(head).work.logits = true;
         // Without flash attention, a cache that is kept off the GPUs is read by the CPU.
         let attends = settings.cache_on_gpu || step.flash;
+        let first_readers =
+            [Span::Full, Span::Window].map(|span| self.kept.iter().position(|kept| kept.span == Some(span)));
         let mut follows = false;
         for (index, Device { work, .. }) in devices.gpus.iter_mut().enumerate() {
             // Outside a pipeline, any block's experts may have run on the first GPU.
@@ -111,6 +114,8 @@ impl Prepared {
             work.borrows_cache = work.attention && !settings.cache_on_gpu;
             work.logits |= head.is_some() && work.blocks && self.load.spread == Spread::Tensors;
             work.follows = follows;
+            let reads_first = first_readers.iter().flatten().any(|block| placement.ranges[index].contains(block));
+            work.inherits_masks = follows && !reads_first && self.load.spread != Spread::Tensors;
             follows |= work.blocks;
         }
 

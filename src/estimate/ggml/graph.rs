@@ -30,6 +30,8 @@ pub(super) struct Work {
     pub logits: bool,
     /// An earlier GPU runs some blocks.
     pub follows: bool,
+    /// An earlier GPU is the first to use each mask, and so converts it for flash attention.
+    pub inherits_masks: bool,
     /// A recurrent block here comes right after experts on another GPU.
     pub sums_experts: bool,
     /// The largest weight that is copied in from RAM for a block, and for the logits.
@@ -103,11 +105,17 @@ impl Step<'_> {
         if !self.pipelined {
             return block_inputs;
         }
-        // The first GPU converts the masks to f16 for the others.
-        let masks = if self.flash && work.follows { self.masks() / 2.0 } else { self.masks() };
+        let masks = if self.flash && work.inherits_masks { self.masks() / 2.0 } else { self.masks() };
         block_inputs
             + PIPELINE_COPIES
                 * (masks + self.floats(self.widths.embedding + self.widths.block_inputs) + self.foreign_answers(work))
+    }
+
+    /// The scheduler can cut a block in two, and a pipeline then keeps a second input below everything.
+    /// In a recurrent block, that can be the mixer's projection, whose copies outgrow the room for its gaps.
+    fn second_input(&self, work: &Work) -> f64 {
+        let width = PIPELINE_COPIES * self.widths.embedding + self.widths.mixer / 2.0;
+        if self.pipelined && work.follows { self.floats(width) } else { 0.0 }
     }
 
     /// The scheduler can leave the sum over one GPU's experts to the next. Each term is a view that spans all the
@@ -117,9 +125,19 @@ impl Step<'_> {
     }
 
     /// The masks, but for those that a pipeline keeps anyway.
-    fn passing_masks(&self) -> f64 {
-        let as_f32 = if self.pipelined { 0.0 } else { self.masks() };
-        as_f32 + if self.flash { self.masks() / 2.0 } else { 0.0 }
+    fn passing_masks(&self, work: &Work) -> f64 {
+        let as_f32 = if self.passes_f32_masks(work) { self.masks() } else { 0.0 };
+        // A hybrid's gaps are less well known, and it was seen to need this room.
+        let are_kept = self.pipelined && self.has_only_f16_masks(work) && self.widths.state == 0.0;
+        as_f32 + if self.flash && !are_kept { self.masks() / 2.0 } else { 0.0 }
+    }
+
+    fn passes_f32_masks(&self, work: &Work) -> bool {
+        !self.pipelined && !self.has_only_f16_masks(work)
+    }
+
+    fn has_only_f16_masks(&self, work: &Work) -> bool {
+        self.flash && work.inherits_masks && !self.quirks.cautious
     }
 
     /// Queries before and after their norm and rotation, keys and values likewise.
@@ -149,11 +167,9 @@ impl Step<'_> {
         let feed_forward = if borrowed > 0.0 || work.borrows_cache {
             (self.activations() + borrowed + self.gaps()).max(self.under_attention() + borrowed + work.stranded_weight)
         } else {
-            // A pipeline's copies of its inputs are never freed, so they leave no gap for the residual to use.
-            let displaced = if self.pipelined && work.follows { self.residual() } else { 0.0 };
-            self.activations() + self.gaps() + displaced - self.room_in_masks()
+            self.activations() + self.gaps() + self.second_input(work) - self.room_in_masks(work)
         };
-        self.passing_masks() + feed_forward.max(self.attention(work, feed_forward))
+        self.passing_masks(work) + feed_forward.max(self.attention(work, feed_forward))
     }
 
     /// The cache and the scores fit no gap, so they go above whatever stands.
@@ -164,14 +180,28 @@ impl Step<'_> {
         if self.flash || !work.attention {
             return if cache > 0.0 { cache + stranded.max(feed_forward + self.gaps()) } else { stranded };
         }
-        // The activations reuse the scores' room, and the residual sinks into the gap that the input left, if any did.
-        let sinks = !self.pipelined && !work.follows && self.widths.state == 0.0 && !self.quirks.cautious;
-        let floor = if sinks {
-            self.under_attention() + work.borrowed_weight.min(self.floats(self.widths.widest))
-        } else {
+        // The activations reuse the scores' room, and the residual settles in the gap that the input left, if any did.
+        let settles = !self.pipelined && self.widths.state == 0.0;
+        let floor = if self.quirks.cautious {
             feed_forward + self.projections()
+        } else if settles {
+            // Between borrowed weights, a second mask is copied in late, and was seen to leave a gap of its own size.
+            let is_late = work.borrowed_weight > 0.0 && self.widths.spans().count() > 1;
+            let late_mask = if is_late { self.masks() } else { 0.0 };
+            self.under_attention() + work.borrowed_weight.min(self.floats(self.widths.widest)) + late_mask
+        } else {
+            // The residual may lie high, but then the queries fit in the room that the activations left below it.
+            feed_forward
         };
-        floor.max(stranded) + cache + self.transposed_values() + self.scores()
+        let floor = floor.max(stranded).max(self.above_answers());
+        floor + cache + self.transposed_values() + self.scores() + self.stranded_scores(work)
+    }
+
+    /// Sinks in RAM cut a block between its scores and their softmax, so the mask is copied in after the scores. One
+    /// too large for the queries' gap stays above them, and a later block's scores may no longer fit below it.
+    fn stranded_scores(&self, work: &Work) -> f64 {
+        let overflows = self.widths.spans().any(|(span, shape)| self.cells(span) > shape.queries);
+        if self.widths.sinks && work.borrows_cache && overflows { self.scores() } else { 0.0 }
     }
 
     /// Without flash attention, values that are not stored by columns are copied so in each block.
@@ -180,8 +210,8 @@ impl Step<'_> {
     }
 
     /// Where the first block converts the only mask to f16, the rest work in the room that the f32 one leaves.
-    fn room_in_masks(&self) -> f64 {
-        let freed = self.flash && self.widths.masks_at_once && !self.pipelined && !self.quirks.cautious;
+    fn room_in_masks(&self, work: &Work) -> f64 {
+        let freed = self.flash && self.widths.masks_at_once && self.passes_f32_masks(work) && !self.quirks.cautious;
         if freed { (self.masks() - self.floats(self.widths.widest)).max(0.0) } else { 0.0 }
     }
 
@@ -192,16 +222,41 @@ impl Step<'_> {
         }
         let anywhere = self.activations();
         if self.quirks.cautious {
-            return anywhere + self.passing_masks().min(anywhere);
+            return anywhere + self.passing_masks(work).min(anywhere);
         }
         let is_recurrent = self.widths.state > 0.0;
-        if work.follows && (is_recurrent || !self.flash) {
+        // Unless a pipeline keeps them, the inputs from an earlier GPU leave a gap as the graph's own inputs do.
+        let is_piped = work.follows && self.pipelined;
+        if work.follows && is_recurrent || is_piped && !self.flash {
             return anywhere + self.gaps();
         }
         // It settles in the gap that the f32 masks leave, or just above it, or above a feed-forward activation or two.
         let above_gap = self.residual() + self.masks().max(self.floats(2.0 * self.widths.widest));
         // Where the graph starts, nothing but the masks and attention's own tensors can have pushed it up.
         let above_masks = self.masks() + self.projections().max(self.residual()) + self.floats(self.widths.embedding);
-        anywhere.min(above_gap).min(if work.follows || is_recurrent { f64::INFINITY } else { above_masks })
+        let top = anywhere.min(above_gap).min(if is_piped || is_recurrent { f64::INFINITY } else { above_masks });
+        if is_recurrent {
+            return top;
+        }
+        let base = self.second_input(work);
+        top.min(base + self.residual_ceiling()).max(base + self.above_answers())
+    }
+
+    /// A dense block's answer can settle in the masks' gap, above its activations, and lift the blocks after it. The
+    /// sum over experts is made once their activations are free, and falls into their room. So however long the
+    /// context, it lies above no more than attention's queries and answer, or a gap that their activations just fill.
+    fn residual_ceiling(&self) -> f64 {
+        if !self.flash || !self.widths.ends_in_experts {
+            return f64::INFINITY;
+        }
+        let queries = self.most(|_, shape| shape.queries).max(self.widths.embedding);
+        let below = (2.0 * (queries + self.widths.embedding)).max(self.widths.under_answers + self.widths.embedding);
+        self.floats(below + self.widths.embedding) + self.residual()
+    }
+
+    /// Where the experts' answers take that room themselves, their sum goes above them.
+    fn above_answers(&self) -> f64 {
+        let Widths { sunken_answers, embedding, .. } = *self.widths;
+        if sunken_answers > 0.0 { self.residual() + self.floats(sunken_answers + embedding) } else { 0.0 }
     }
 }

@@ -15,6 +15,8 @@ pub(super) struct Widths {
     pub window: Attention,
     /// Attention reads a cache. Otherwise it sees only the batch.
     pub cached: bool,
+    /// Attention's softmax reads a weight.
+    pub sinks: bool,
     /// There is one mask, and the first block uses it.
     pub masks_at_once: bool,
     /// All that a block's feed-forward network, or its recurrent mixer, holds at once.
@@ -22,6 +24,12 @@ pub(super) struct Widths {
     pub mixer: f64,
     /// The widest single activation in either.
     pub widest: f64,
+    /// There are experts in every block but for some leading ones.
+    pub ends_in_experts: bool,
+    /// The experts' answers, if they fit in the room that the gate, the up projection and their input leave.
+    pub sunken_answers: f64,
+    /// Where they do not fit, the activations that they go above.
+    pub under_answers: f64,
     /// The inputs of all blocks, which Gemma 3n and 4 compute before the first.
     pub block_inputs: f64,
     /// One block's recurrent state, for each sequence.
@@ -76,6 +84,8 @@ impl Widths {
         }
         let starts_full = model.blocks.first().is_some_and(|block| block.attention == Some(Span::Full));
         widths.masks_at_once = starts_full && widths.window.keys == 0.0;
+        let routed = || model.blocks.iter().map(|block| block.expert_width > 0);
+        widths.ends_in_experts = routed().is_sorted() && routed().any(|has_experts| has_experts);
         widths
     }
 
@@ -90,12 +100,18 @@ impl Widths {
             None => {}
         }
         self.cached |= block.caches;
+        self.sinks |= block.sinks;
 
         // The gate, the up projection and their product; then each expert's answer.
         let (dense, routed) = (block.feed_forward as f64, experts * block.expert_width as f64);
         let answers = if routed > 0.0 { experts * self.embedding } else { 0.0 };
         raise(&mut self.feed_forward, 3.0 * (dense + routed) + answers);
         raise(&mut self.widest, dense.max(routed).max(answers));
+        if answers <= 2.0 * routed + self.embedding {
+            raise(&mut self.sunken_answers, answers);
+        } else {
+            raise(&mut self.under_answers, 3.0 * routed);
+        }
 
         if let Some(recurrence) = block.recurrence {
             let live = match recurrence.kind {
