@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use ureq::config::ConfigBuilder;
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
+use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
-
-const TLS: TlsProvider = if cfg!(target_os = "macos") { TlsProvider::NativeTls } else { TlsProvider::Rustls };
 
 /// Each request gets `timeout` in all. An error status is an answer, not an error.
 pub fn agent(timeout: Duration) -> ureq::Agent {
@@ -19,8 +17,13 @@ pub fn direct_agent(timeout: Duration) -> ureq::Agent {
 }
 
 fn config(timeout: Duration) -> ConfigBuilder<AgentScope> {
+    #[cfg(target_os = "macos")]
+    let tls = TlsConfig::builder().provider(ureq::tls::TlsProvider::NativeTls);
+    #[cfg(not(target_os = "macos"))]
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but the default takes the binary past 6 MB")]
+    let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
     // The system's roots, so that a company's proxy or mirror works as it does for the tools.
-    let tls = TlsConfig::builder().provider(TLS).root_certs(RootCerts::PlatformVerifier).build();
+    let tls = tls.root_certs(RootCerts::PlatformVerifier).build();
     ureq::Agent::config_builder()
         .tls_config(tls)
         .user_agent(concat!("vramguard/", env!("CARGO_PKG_VERSION")))
