@@ -50,24 +50,32 @@ pub struct Planner<'a> {
 impl Planner<'_> {
     /// The context stays within `max_context` even where more would fit.
     pub fn plan(self, max_context: Option<u64>) -> Outcome {
-        let mut plan = self.own_plan(max_context)?;
+        let mut plan = self.evened(self.own_plan(max_context)?);
         if let Some(budget) = fitter::within_typed_margins(self, &plan) {
             // Where nothing leaves them free, the fitter is left to do what it can.
-            let Ok(roomier) = (Planner { budget: &budget, ..self }).own_plan(max_context) else { return Ok(plan) };
-            plan = roomier;
+            let narrower = Planner { budget: &budget, ..self };
+            let Ok(roomier) = narrower.own_plan(max_context) else { return Ok(plan) };
+            plan = narrower.evened(roomier);
         }
         Ok(fitter::reconcile(self, plan))
     }
 
-    /// The plan as if the tool had no fitter of its own.
+    /// The plan as if the tool had no fitter of its own, with the first split that fits.
     pub fn own_plan(self, max_context: Option<u64>) -> Outcome {
         let mut start = self.request.asked.clone();
         if let (Some(most), Some(_)) = (max_context, self.request.levers.context) {
             start.context = start.context.min(most);
         }
-        let settings = split::even_out(self, ladder::climb(self, start)?);
+        Ok(self.plan_of(ladder::climb(self, start)?))
+    }
+
+    fn evened(self, plan: Plan) -> Plan {
+        self.plan_of(split::even_out(self, plan.settings))
+    }
+
+    fn plan_of(self, settings: Settings) -> Plan {
         let changes = Knob::changed(self.request, &settings);
-        Ok(Plan { usage: self.usage(&settings), settings, changes, fitter_margins: None })
+        Plan { usage: self.usage(&settings), settings, changes, fitter_margins: None }
     }
 
     fn usage(self, settings: &Settings) -> Usage {

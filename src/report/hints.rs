@@ -20,8 +20,11 @@ pub fn all(judged: &Judged) -> Vec<Note> {
     notes
 }
 
+fn is_free(knob: &Knob) -> bool {
+    matches!(knob, Knob::Pin | Knob::Split | Knob::Flash | Knob::Headroom)
+}
+
 fn costs_something(outcome: &Outcome) -> bool {
-    let is_free = |knob: &Knob| matches!(knob, Knob::Pin | Knob::Split | Knob::Flash | Knob::Headroom);
     !outcome.as_ref().is_ok_and(|plan| plan.changes.iter().all(is_free))
 }
 
@@ -98,9 +101,13 @@ fn gain(judged: &Judged, budget: &Budget) -> Option<String> {
         return Some("the command fits as typed".into());
     }
     let better = better.ok()?;
-    let Ok(now) = judged.planner().own_plan(judged.max_context) else { return Some("it can be made to fit".into()) };
+    let now = match &judged.outcome {
+        Ok(plan) if plan.changes.contains(&Knob::Fitter) => judged.planner().own_plan(judged.max_context).ok()?,
+        Ok(plan) => plan.clone(),
+        Err(_) => return Some("it can be made to fit".into()),
+    };
     // Only the dearest change counts: cheaper ones may trade against it.
-    let knob = *now.changes.iter().rfind(|knob| !matches!(knob, Knob::Split | Knob::Share))?;
+    let knob = *now.changes.iter().rfind(|knob| !is_free(knob) && !matches!(knob, Knob::Share | Knob::LoadedModels))?;
     let (was, then) = (changes::describe(knob, judged, &now), changes::describe(knob, judged, &better));
     let gain = match better.changes.contains(&knob) {
         false if knob == Knob::Offload || knob == Knob::Layers => "every layer would stay on the GPU".into(),
