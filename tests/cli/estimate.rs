@@ -219,6 +219,18 @@ fn a_long_tokenizer_is_stepped_over_whatever_its_tokens_hold() {
 }
 
 #[test]
+fn a_remembered_tokenizer_gives_the_same_answer_until_the_file_changes() {
+    let sandbox = Sandbox::new();
+    let asked = || sandbox.run("check --vram 80G --format json llama-server -m m.gguf").json()["asked"].take();
+    for (model, token, layers) in [(Gguf::llama_8b(), "word", 33), (Gguf::qwen_14b(), "a longer word", 41)] {
+        model.key("a.tokens", vec![token; 60_000]).write(sandbox.path("m.gguf"));
+        let first = asked();
+        assert_eq!((&first["layers"], &asked()), (&layers.into(), &first));
+    }
+    assert_eq!(sandbox.path(".cache/vramguard").read_dir().unwrap().count(), 1);
+}
+
+#[test]
 fn a_header_cut_anywhere_is_refused() {
     let header = Gguf::dense("llama", Shape::of([1, 256, 256, 4, 4, 64, 256, 512]), Q4_K).header();
     assert!(gguf::parse(&header).is_ok());

@@ -11,11 +11,13 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::metadata::Value;
 pub(super) use self::metadata::{MAX_BLOCKS, Metadata};
-use self::stream::{MAX_HEADER_BYTES, Stream};
+use self::stream::{MAX_HEADER_BYTES, Runs, Stream};
 pub use self::tensors::Tensor;
 use self::tensors::{MAX_TENSORS, size_unknown_types};
 use super::source::Source;
 use super::{Model, describe};
+use crate::env::Env;
+use crate::{cache, files};
 
 /// Some publishers write a shard for each tensor.
 const MAX_SHARDS: u64 = 8192;
@@ -32,23 +34,46 @@ pub enum Replacement {
 /// Reads the header of a model, and of each further shard.
 pub fn read(source: &Source, replacements: &[(String, Replacement)]) -> Result<Model> {
     let mut contents = Contents::default();
-    let mut metadata = contents.add_file(source)?;
-    for name in other_shards(&source.file_name(), &metadata).with_context(|| source.to_string())? {
-        contents.add_file(&source.sibling(&name))?;
+    let metadata = contents.add_file(source, &mut Runs::default())?;
+    finish(source, replacements, contents, metadata)
+}
+
+/// The same, but it remembers where a local file's tokenizer lies, so that a later launch reads a tenth as much.
+pub fn read_remembering(source: &Source, replacements: &[(String, Replacement)], env: &Env) -> Result<Model> {
+    let Source::File(path) = source else { return read(source, replacements) };
+    let known = cache::remember(env, "tokenizer", path, 0, || {
+        let mut runs = Runs::default();
+        Contents::default().add_file(source, &mut runs)?;
+        Ok(runs.known)
+    })?;
+    let (mut file, mut contents) = (files::open(path)?, Contents::default());
+    let (length, mut runs) = (file.metadata()?.len(), Runs { known, file: Some(file.try_clone()?) });
+    let metadata = contents.add(&mut file, length, &mut runs).with_context(|| source.to_string())?;
+    finish(source, replacements, contents, metadata)
+}
+
+fn finish(
+    first: &Source,
+    replacements: &[(String, Replacement)],
+    mut contents: Contents,
+    mut metadata: Metadata,
+) -> Result<Model> {
+    for name in other_shards(&first.file_name(), &metadata).with_context(|| first.to_string())? {
+        contents.add_file(&first.sibling(&name), &mut Runs::default())?;
     }
     // An Ollama store keeps hundreds of these lists at once.
     contents.tensors.shrink_to_fit();
     for (key, replacement) in replacements {
         metadata.replace(key, replacement);
     }
-    describe::model(&metadata, contents).with_context(|| source.to_string())
+    describe::model(&metadata, contents).with_context(|| first.to_string())
 }
 
 /// Reads a single file that is already in memory.
 pub fn parse(mut bytes: &[u8]) -> Result<Model> {
     let mut contents = Contents::default();
     let length = bytes.len() as u64;
-    let metadata = contents.add(&mut bytes, length)?;
+    let metadata = contents.add(&mut bytes, length, &mut Runs::default())?;
     describe::model(&metadata, contents)
 }
 
@@ -74,13 +99,13 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    fn add_file(&mut self, source: &Source) -> Result<Metadata> {
+    fn add_file(&mut self, source: &Source, runs: &mut Runs) -> Result<Metadata> {
         let mut file = source.open()?;
-        self.add(&mut file.reader, file.length).with_context(|| source.to_string())
+        self.add(&mut file.reader, file.length, runs).with_context(|| source.to_string())
     }
 
-    fn add(&mut self, reader: &mut dyn Read, length: u64) -> Result<Metadata> {
-        let stream = &mut Stream::new(reader, MAX_HEADER_BYTES.saturating_sub(self.header_bytes));
+    fn add(&mut self, reader: &mut dyn Read, length: u64, runs: &mut Runs) -> Result<Metadata> {
+        let stream = &mut Stream::new(reader, MAX_HEADER_BYTES.saturating_sub(self.header_bytes), runs);
         ensure!(length >= 4 && stream.take(4)? == b"GGUF", "not a GGUF file");
         let version = stream.u32()?;
         ensure!(version & 0xffff != 0 || version == 0, "a big-endian GGUF file is not supported");

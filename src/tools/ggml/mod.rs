@@ -5,6 +5,7 @@ mod patterns;
 use anyhow::Result;
 
 pub use self::patterns::Patterns;
+use crate::env::Env;
 use crate::estimate::ggml::Load;
 use crate::model::Model;
 use crate::model::gguf::{self, Replacement};
@@ -18,8 +19,13 @@ pub const DEFAULT_BATCH: u32 = 512;
 const LEAST_BATCH: u32 = 128;
 
 /// Reads a GGUF, with a note if it is incomplete.
-pub fn read_model(source: &Source, replacements: &[(String, Replacement)], notes: &mut Vec<Note>) -> Result<Model> {
-    let model = gguf::read(source, replacements)?;
+pub fn read_model(
+    source: &Source,
+    replacements: &[(String, Replacement)],
+    env: &Env,
+    notes: &mut Vec<Note>,
+) -> Result<Model> {
+    let model = gguf::read_remembering(source, replacements, env)?;
     notes.extend(model.incomplete.then(|| Note::Incomplete(source.to_string())));
     Ok(model)
 }

@@ -119,7 +119,7 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
     let port = port(&options)?;
     ensure_visible(&options, port, host)?;
     let hub = host.hub();
-    let models = Models::read(&options, name, &hub)?;
+    let models = Models::read(&options, name, &hub, host.env)?;
     let machine = host.machine()?;
     let devices = Devices::new(&options, machine, host.env, command.name().contains("nocuda"))?;
     let load = engine::load(&options, &models, &devices)?;
