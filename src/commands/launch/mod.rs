@@ -1,9 +1,9 @@
 //! `vramguard TOOL ARGS…`: judge the command, then become the tool or stay with it.
 
 mod admission;
+mod attempts;
 mod footprint;
 mod recovery;
-mod session;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -47,7 +47,7 @@ fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
         Judgement::Judged(judged) => Some(judged),
     };
     match launch.wants_supervisor(judged.as_deref()) {
-        true => Err(session::supervise(&launch, circumstances, judged)),
+        true => Err(attempts::supervise(&launch, circumstances, judged)),
         false => Err(launch.program(judged.as_deref()).exec()),
     }
 }

@@ -22,20 +22,20 @@ const MAX_RETRIES: u32 = 2;
 
 /// Like `exec`, it returns only if the tool cannot be started.
 pub fn supervise(launch: &Launch, circumstances: Circumstances, judged: Option<Box<Judged>>) -> Failure {
-    let mut session = Session { launch, circumstances, judged, retries: 0, watcher: None, can_halve: Arc::default() };
-    match session.run() {
+    let mut attempts = Attempts { launch, circumstances, judged, retries: 0, watcher: None, can_halve: Arc::default() };
+    match attempts.run() {
         Ok(status) => {
-            session.watcher.into_iter().for_each(Watcher::finish);
+            attempts.watcher.into_iter().for_each(Watcher::finish);
             status.imitate()
         }
         Err(error) => {
             say(format!("cannot supervise {}, so it runs on its own: {error}", launch.name()));
-            launch.program(session.judged.as_deref()).exec()
+            launch.program(attempts.judged.as_deref()).exec()
         }
     }
 }
 
-struct Session<'a> {
+struct Attempts<'a> {
     launch: &'a Launch<'a>,
     circumstances: Circumstances,
     /// `None`: it could not be judged, and runs as typed.
@@ -45,7 +45,7 @@ struct Session<'a> {
     can_halve: Arc<AtomicBool>,
 }
 
-impl Session<'_> {
+impl Attempts<'_> {
     fn run(&mut self) -> std::io::Result<Status> {
         let options = self.launch.options(self.judged.as_deref());
         let supervisor = Supervisor::new(options.grace)?;
