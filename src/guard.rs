@@ -12,10 +12,11 @@ use crate::launch::find;
 use crate::note::Note;
 use crate::options::{Options, Sources};
 use crate::plan::{Budget, Outcome, Planner};
-use crate::report::secrets;
+use crate::secrets;
 use crate::state::learned;
 use crate::tools::argparse::python;
-use crate::tools::{AlreadyLoaded, Host, Job, Rewrite, TOOLS, Tool, uv};
+use crate::tools::{AlreadyLoaded, Host, Job, Rewrite, TOOLS, Tool};
+use crate::uv;
 
 pub struct Guard<'a> {
     pub typed: CommandLine,
@@ -31,7 +32,7 @@ pub struct Guard<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Circumstances {
     /// The time allowed for reading headers over the network.
-    pub patience: Duration,
+    pub network_timeout: Duration,
     /// Bytes that a failed attempt showed to be missing, for each of the tool's GPUs. Adds to what is learned.
     pub shortfall: Vec<u64>,
     /// The context to stay within, whatever was asked.
@@ -86,7 +87,7 @@ impl<'a> Guard<'a> {
             let names = TOOLS.map(|tool| tool.name).join(", ");
             format!("it is none of {names}; `--tool` names one that goes by another name")
         })?;
-        let host = Host::new(self.env, &self.options, self.executable.as_deref(), circumstances.patience);
+        let host = Host::new(self.env, &self.options, self.executable.as_deref(), circumstances.network_timeout);
         let Some(mut job) = (tool.read)(&self.typed, &host)? else { return Ok(None) };
 
         let options = self.sources.resolve(Some(tool.name), Some(&job.model));

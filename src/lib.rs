@@ -1,25 +1,34 @@
-//! The library behind the `vramguard` binary. It is public for the tests and fuzzers, and is no stable API.
+//! The library behind the `vramguard` binary. It has no stable API.
 //!
-//! Data flows one way: command line → [`request`] → [`estimate`] → [`plan`] → command line → [`launch`].
+//! Modules import only those listed before them in `docs/architecture.md`, which also shows the flow.
 
-pub mod cache;
-pub mod cli;
-pub mod command;
-pub mod commands;
-pub mod env;
-pub mod estimate;
-pub mod files;
-pub mod guard;
-pub mod http;
-pub mod launch;
-pub mod machine;
-pub mod model;
-pub mod note;
-pub mod options;
-pub mod plan;
-pub mod report;
-pub mod request;
-pub mod size;
-pub mod state;
-pub mod tools;
-pub mod watch;
+mod cache;
+mod cli;
+mod command;
+mod commands;
+mod duration;
+mod env;
+mod estimate;
+mod files;
+mod guard;
+mod http;
+mod launch;
+mod machine;
+mod model;
+mod note;
+mod options;
+mod plan;
+mod report;
+mod request;
+mod secrets;
+mod size;
+mod state;
+mod terminal;
+mod tools;
+mod uv;
+mod watch;
+
+pub use cli::main;
+
+#[doc(hidden)]
+pub mod internals;

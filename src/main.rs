@@ -4,5 +4,5 @@
 unsafe extern "C" {}
 
 fn main() {
-    vramguard::cli::main()
+    vramguard::main()
 }

@@ -1,7 +1,8 @@
 //! From argv to a command.
 
 mod grammar;
-pub mod help;
+mod help;
+mod man;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -14,12 +15,12 @@ use clap::{ArgMatches, FromArgMatches};
 use grammar::{Subcommand, assignments, grammar, grammar_for_completions};
 
 use crate::command::CommandLine;
-use crate::commands::{check, init, launch, man, shims, status, systemd, watch};
+use crate::commands::{check, init, launch, shims, status, systemd, watch};
 use crate::env::Env;
 use crate::guard::Guard;
 use crate::launch::{Failure, Status, keeper};
 use crate::options::{Loss, Problem, Sources, values};
-use crate::report::terminal::{self, BOLD, say};
+use crate::terminal::{self, BOLD, say};
 use crate::tools::Tool;
 
 const WRONG_USAGE: u8 = 2;

@@ -6,13 +6,14 @@ use std::time::Duration;
 use crate::guard::{Circumstances, Guard, Judgement};
 use crate::launch::Failure;
 use crate::report::summary::{self, Occasion};
-use crate::report::{self, Format, Verdict, annotation, breakdown, json, terminal};
+use crate::report::{self, Format, Verdict, annotation, breakdown, json};
+use crate::terminal;
 
 /// Nothing is waiting to start, so a slow network gets longer than it does at a launch.
-const PATIENCE: Duration = Duration::from_secs(30);
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn judge(guard: &Guard) -> Judgement {
-    guard.judge(&Circumstances { patience: PATIENCE, ..Circumstances::default() })
+    guard.judge(&Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() })
 }
 
 pub fn run(guard: &Guard, format: Format) -> ExitCode {

@@ -3,7 +3,6 @@
 pub mod check;
 pub mod init;
 pub mod launch;
-pub mod man;
 pub mod shims;
 pub mod status;
 pub mod systemd;

@@ -12,7 +12,7 @@ use clap::builder::PossibleValuesParser;
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::launch::find;
-use crate::report::terminal::{plain, print, say};
+use crate::terminal::{plain, print, say};
 use crate::tools::TOOLS;
 
 #[derive(Debug, clap::Args)]

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow, ensure};
 use crate::env::Env;
 use crate::machine::Sensor;
 use crate::options::Options;
-use crate::report::terminal::say;
+use crate::terminal::say;
 use crate::watch::alerts::{self, Alert, Dispatcher, Kind};
 use crate::watch::view::Live;
 use crate::watch::{Config, Monitor, Pace, Percent, Record, Seconds};

@@ -21,7 +21,7 @@ use super::inherited::Inherited;
 use super::pairing::{Pairing, Receiver};
 use super::relay::{self, Relay};
 use super::signals::{self, Mailbox, Message};
-use super::sweep::{self, Change, KILL_PATIENCE, ORPHAN_GRACE};
+use super::sweep::{self, Change, KILL_TIMEOUT, ORPHAN_GRACE};
 use super::{Failure, Program, Status, platform};
 use crate::command::CommandLine;
 
@@ -231,7 +231,7 @@ impl Keeper {
         match self.phase {
             Phase::Running => None,
             Phase::Stopping { since } => since.checked_add(self.grace),
-            Phase::Killed { since } => Some(since + KILL_PATIENCE),
+            Phase::Killed { since } => Some(since + KILL_TIMEOUT),
         }
     }
 

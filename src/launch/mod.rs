@@ -19,9 +19,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 pub use exec::{Program, spawn_apart};
-pub use supervisor::{Ending, Remote, Status, Stop, Supervisor};
+pub use supervisor::{Ending, Status, Stop, Supervisor};
 
-use crate::report::terminal;
+use crate::terminal;
 
 /// After the grace: for a tool that is slow to die of SIGKILL, then for its workers and the last of its output.
 pub const LONGEST_CLEANUP: Duration = Duration::from_secs(15);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::{Failure, Program};
 use crate::command::CommandLine;
 use crate::env::Env;
-use crate::tools::uv;
+use crate::uv;
 
 const DEPTH: &str = "VRAMGUARD_DEPTH";
 const CHECKED: &str = "VRAMGUARD_CHECKED";

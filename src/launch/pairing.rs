@@ -16,7 +16,7 @@ pub enum Receiver {
 
 impl Receiver {
     /// How long a signal waits for its twin.
-    fn patience(self) -> Duration {
+    fn timeout(self) -> Duration {
         match self {
             // systemd signals a cgroup one process at a time.
             Self::Guard => Duration::from_millis(100),
@@ -35,7 +35,7 @@ impl Pairing {
     pub fn note(&mut self, signal: Signal, receiver: Receiver, now: Instant) {
         match self.single.iter().position(|&(other, by, _)| other == signal && by != receiver) {
             Some(twin) => drop(self.single.remove(twin)),
-            None => self.single.push((signal, receiver, now + receiver.patience())),
+            None => self.single.push((signal, receiver, now + receiver.timeout())),
         }
     }
 
@@ -65,7 +65,7 @@ mod tests {
         let (mut pairing, now) = (Pairing::default(), Instant::now());
         received.iter().for_each(|&(signal, receiver)| pairing.note(signal, receiver, now));
         assert_eq!(pairing.take_due(now), []);
-        pairing.take_due(now + Keeper.patience())
+        pairing.take_due(now + Keeper.timeout())
     }
 
     #[test]

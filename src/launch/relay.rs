@@ -13,7 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 
 use super::signals;
-use crate::report::terminal;
+use crate::terminal;
 
 const CHUNK: usize = 16 * 1024;
 /// For the last of the output, which a stalled reader or a stuck worker could hold up for ever.

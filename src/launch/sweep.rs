@@ -12,7 +12,7 @@ use super::{Status, platform, relay};
 /// With their server gone, workers have no requests to finish, and someone is waiting for their VRAM.
 pub const ORPHAN_GRACE: Duration = Duration::from_secs(3);
 /// A process that is stuck in a driver outlasts SIGKILL.
-pub const KILL_PATIENCE: Duration = Duration::from_secs(10);
+pub const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 
 /// SIGTERM, then SIGKILL, to each of our descendants but the `spared`. A group would hold our caller too.
@@ -24,7 +24,7 @@ pub fn sweep(grace: Duration, spared: &[u32]) {
     while reap(|_, _| ()) && empty_scans < 2 {
         let left = Process::descendants(spared);
         empty_scans = if left.is_empty() { empty_scans + 1 } else { 0 };
-        if start.elapsed() > grace + KILL_PATIENCE {
+        if start.elapsed() > grace + KILL_TIMEOUT {
             return relay::say(format!("{} outlived SIGKILL; the GPU driver may be stuck", listed(&left)));
         }
         let overdue = !warned.is_empty() && start.elapsed() >= grace;

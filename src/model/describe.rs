@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::architecture::{Architecture, Recurrent, State, WindowSize, Windows};
-use super::description::{Block, Encoder, Model, Recurrence, Role, Span};
+use super::description::{Block, Encoder, Model, Recurrence, Span, TensorRole};
 use super::gguf::{Contents, MAX_BLOCKS, Metadata};
 use crate::request::MAX_CONTEXT;
 
@@ -16,7 +16,7 @@ pub(super) fn model(metadata: &Metadata, contents: Contents) -> Result<Model> {
     let Contents { tensors, file_bytes, incomplete, .. } = contents;
     ensure!(!tensors.is_empty(), "the header lists no tensors");
     let mut model = Model { architecture: architecture.into(), file_bytes, incomplete, tensors, ..Model::default() };
-    if architecture == "clip" || model.tensors.iter().any(|tensor| tensor.role == Role::Encoder) {
+    if architecture == "clip" || model.tensors.iter().any(|tensor| tensor.role == TensorRole::Encoder) {
         model.encoder = Some(encoder(keys)?);
     }
     if architecture != "clip" && !matches!(metadata.text("general.type"), Some("adapter" | "mmproj" | "projector")) {
@@ -108,7 +108,7 @@ fn doubt(keys: Keys, known: Option<Architecture>) -> Option<String> {
 /// Widths come from the tensors, since architectures name them in too many ways.
 fn weigh_blocks(model: &mut Model) {
     for tensor in &model.tensors {
-        let Role::Block(index) = tensor.role else { continue };
+        let TensorRole::Block(index) = tensor.role else { continue };
         let Some(block) = model.blocks.get_mut(index) else { continue };
         block.weight_bytes += tensor.bytes;
         let inputs = if tensor.name.ends_with(".weight") { tensor.shape[0] } else { 0 };

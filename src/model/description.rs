@@ -84,7 +84,7 @@ pub struct Encoder {
 
 /// What a tensor is for, which decides where it is loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum TensorRole {
     Input,
     /// A table with a row for each token and block, in Gemma 3n and 4.
     BlockInputs,
@@ -96,7 +96,7 @@ pub enum Role {
     Draft,
 }
 
-impl Role {
+impl TensorRole {
     pub(super) fn named(tensor: &str) -> Self {
         let mut parts = tensor.split('.');
         match parts.next().unwrap_or_default() {

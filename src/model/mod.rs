@@ -9,4 +9,4 @@ pub mod hub;
 pub mod source;
 
 pub use architecture::State;
-pub use description::{Block, Encoder, Model, Recurrence, Role, Span};
+pub use description::{Block, Encoder, Model, Span, TensorRole};

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Mode, Options, values};
 use crate::plan::Keep;
-use crate::size;
+use crate::{duration, size};
 
 #[derive(Debug)]
 pub struct Setting {
@@ -136,7 +136,7 @@ pub static SETTINGS: &[Setting] = &[
         choices: Vec::new,
         summary: "Wait for VRAM to come free before changing anything [default: 0]",
         details: "For a launch that follows another server's exit. A command that fits does not wait.",
-        set: |options, text| values::seconds(text).map(|time| options.wait = time),
+        set: |options, text| duration::parse(text).map(|time| options.wait = time),
     },
     Setting {
         name: "force",
@@ -161,7 +161,7 @@ pub static SETTINGS: &[Setting] = &[
         choices: Vec::new,
         summary: "The time that a supervised tool gets to stop [default: 30]",
         details: "It runs from the stop signal. Then the tool and its workers are killed.",
-        set: |options, text| values::seconds(text).map(|time| options.grace = time),
+        set: |options, text| duration::parse(text).map(|time| options.grace = time),
     },
     Setting {
         name: "watch",

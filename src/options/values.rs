@@ -1,7 +1,5 @@
 //! The kinds of value that options take. Letter case and surrounding space never matter.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
@@ -12,7 +10,6 @@ use crate::tools::TOOLS;
 
 const MAX_MARGIN: f64 = 10.0;
 const MAX_GPUS: usize = 64;
-const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
 const CACHE_FLOORS: [CacheType; 3] = [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0];
 
 pub fn margin(text: &str) -> Result<Margin> {
@@ -30,14 +27,6 @@ pub fn tokens(text: &str) -> Result<u64> {
     count
         .filter(|count| (1..=MAX_CONTEXT).contains(count))
         .with_context(|| format!("`{text}` is not a number of tokens from 1 to {MAX_CONTEXT}"))
-}
-
-/// `30`, `0.5`, `30s` or `2m`.
-pub fn seconds(text: &str) -> Result<Duration> {
-    let (number, unit) = text.strip_suffix(['m', 'M']).map_or((text.trim_end_matches(['s', 'S']), 1.0), |n| (n, 60.0));
-    let seconds = number.trim().parse::<f64>().ok().map(|number| number * unit);
-    let seconds = seconds.filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds));
-    seconds.map(Duration::from_secs_f64).with_context(|| format!("`{text}` is not a number of seconds, up to a week"))
 }
 
 pub fn switch(text: &str) -> Result<bool> {
@@ -109,7 +98,10 @@ pub fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<&
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
+    use crate::duration::parse as seconds;
 
     #[test]
     fn values_are_read_as_people_write_them() {

@@ -1,8 +1,7 @@
 //! The check: what each device needs, against what it can give.
 
 use super::{Margin, Policy};
-use crate::estimate::{GpuUse, Usage};
-use crate::request::Request;
+use crate::request::{GpuUse, Request, Usage};
 
 #[derive(Clone, Debug)]
 pub struct Budget {

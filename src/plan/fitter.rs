@@ -1,8 +1,8 @@
 //! Working with a tool's own fitter, which acts after the plan and could undo it.
 
 use super::{Budget, Keep, Knob, Plan, Planner};
-use crate::estimate::{Usage, runtime};
-use crate::request::{Fitter, Settings};
+use crate::estimate::runtime;
+use crate::request::{Fitter, Settings, Usage};
 use crate::size::{GIB, MIB};
 
 /// What llama.cpp's fitter leaves free unless told otherwise.
@@ -13,7 +13,7 @@ const PLACEMENT: [Knob; 3] = [Knob::Split, Knob::Experts, Knob::Layers];
 /// Leaves the placement to the fitter where weights must move, since it splits finer than whole layers.
 /// Otherwise pins the plan, if the fitter's wider margin would cut it.
 pub(super) fn reconcile(planner: Planner, mut plan: Plan) -> Plan {
-    let Some(fitter) = &planner.request.levers.fitter else { return plan };
+    let Some(fitter) = &planner.request.allowed.fitter else { return plan };
     let would_cut = !leaves(planner, &plan.usage, &fitter.margins);
     let margins = raised_margins(planner, fitter, &plan.usage);
     if fitter.places_layers && should_place(planner, &plan, &margins, would_cut) {
@@ -37,7 +37,7 @@ pub(super) fn reconcile(planner: Planner, mut plan: Plan) -> Plan {
 /// A margin that was typed wider than the usual one is a wish. If `plan` would overrule it, the budget that keeps it.
 pub(super) fn within_typed_margins(planner: Planner, plan: &Plan) -> Option<Budget> {
     let (request, mut budget) = (planner.request, planner.budget.clone());
-    let fitter = request.levers.fitter.as_ref().filter(|_| request.levers.typed_margins)?;
+    let fitter = request.allowed.fitter.as_ref().filter(|_| request.allowed.typed_margins)?;
     let is_wish = fitter.margins.iter().any(|&margin| margin > USUAL_MARGIN);
     let takes_over =
         fitter.places_layers && should_place(planner, plan, &raised_margins(planner, fitter, &plan.usage), true);
@@ -51,10 +51,10 @@ pub(super) fn within_typed_margins(planner: Planner, plan: &Plan) -> Option<Budg
 fn should_place(planner: Planner, plan: &Plan, margins: &[u64], would_cut: bool) -> bool {
     let Planner { request, policy, .. } = planner;
     // It moves experts first and then layers, and knows nothing of what the user keeps.
-    let may_move_experts = request.levers.experts == 0 || !policy.keeps(Keep::Experts);
+    let may_move_experts = request.allowed.experts == 0 || !policy.keeps(Keep::Experts);
     let may_move_layers = !policy.keeps(Keep::Layers);
     let only_experts_move = || {
-        let all_moved = Settings { cpu_experts: request.levers.experts, split: None, ..plan.settings.clone() };
+        let all_moved = Settings { cpu_experts: request.allowed.experts, split: None, ..plan.settings.clone() };
         leaves(planner, &planner.usage(&all_moved), margins)
     };
     // It would count another launch's claim as free, or twice if its margin covered that and the other loaded first.

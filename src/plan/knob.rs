@@ -83,5 +83,5 @@ impl Knob {
 }
 
 pub(super) fn cache_relies_on_flash(request: &Request, settings: &Settings) -> bool {
-    request.levers.caches_need_flash && settings.cache != request.asked.cache
+    request.allowed.caches_need_flash && settings.cache != request.asked.cache
 }

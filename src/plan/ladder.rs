@@ -44,41 +44,43 @@ struct Step {
 impl Climb<'_> {
     /// Rungs 2 to 6. The first, the split, is tried with every other.
     fn cheap_rungs(&mut self) -> bool {
-        let (levers, policy) = (&self.planner.request.levers, self.planner.policy);
+        let (allowed, policy) = (&self.planner.request.allowed, self.planner.policy);
         let untyped = |origin: Option<Origin>| origin == Some(Origin::Default);
         let context = self.context_floor(AMPLE_CONTEXT.max(policy.min_context));
-        let batch = levers.batch.map(|lever| lever.default);
-        (levers.flash && self.step(Knob::Flash, Keep::Flash, |s| s.flash = Flash::On))
-            || levers.useful_context.is_some_and(|useful| self.shorten(useful))
-            || (untyped(levers.slots) && self.one_slot())
-            || (untyped(levers.context.map(|lever| lever.origin)) && self.shorten(context))
-            || levers.caches.iter().any(|&kind| self.compress(kind))
-            || self.step(Knob::Experts, Keep::Experts, |s| s.cpu_experts = s.cpu_experts.max(levers.experts))
+        let batch = allowed.batch.map(|limits| limits.default);
+        (allowed.flash && self.step(Knob::Flash, Keep::Flash, |s| s.flash = Flash::On))
+            || allowed.useful_context.is_some_and(|useful| self.shorten(useful))
+            || (untyped(allowed.slots) && self.one_slot())
+            || (untyped(allowed.context.map(|limits| limits.origin)) && self.shorten(context))
+            || allowed.caches.iter().any(|&kind| self.compress(kind))
+            || self.step(Knob::Experts, Keep::Experts, |s| s.cpu_experts = s.cpu_experts.max(allowed.experts))
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
     }
 
     /// Rungs 7 and 8.
     fn shrinking_rungs(&mut self) -> bool {
-        let levers = &self.planner.request.levers;
-        let batch = levers.batch.map(|lever| lever.least);
-        (levers.context.is_some() && self.shorten(self.context_floor(self.planner.policy.min_context)))
-            || (levers.projector && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false))
+        let allowed = &self.planner.request.allowed;
+        let batch = allowed.batch.map(|limits| limits.least);
+        (allowed.context.is_some() && self.shorten(self.context_floor(self.planner.policy.min_context)))
+            || (allowed.projector && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false))
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
-            || (levers.slots.is_some() && self.one_slot())
-            || (levers.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
+            || (allowed.slots.is_some() && self.one_slot())
+            || (allowed.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
     }
 
     /// Rung 9.
     fn moving_rung(&mut self) -> bool {
-        let levers = &self.planner.request.levers;
+        let allowed = &self.planner.request.allowed;
         let layers_stay = self.planner.policy.keeps(Keep::Layers);
-        (levers.layers && self.step(Knob::Layers, Keep::Layers, |s| s.gpu_layers = 0))
-            || self.step(Knob::Offload, Keep::Layers, |s| s.offloaded_gib = s.offloaded_gib.max(levers.offload_gib))
-            || (layers_stay && levers.cache_to_ram && self.step(Knob::CacheToRam, Keep::Kv, |s| s.cache_on_gpu = false))
+        (allowed.layers && self.step(Knob::Layers, Keep::Layers, |s| s.gpu_layers = 0))
+            || self.step(Knob::Offload, Keep::Layers, |s| s.offloaded_gib = s.offloaded_gib.max(allowed.offload_gib))
+            || (layers_stay
+                && allowed.cache_to_ram
+                && self.step(Knob::CacheToRam, Keep::Kv, |s| s.cache_on_gpu = false))
     }
 
     fn shorten(&mut self, floor: u64) -> bool {
-        let floor = floor.max(self.planner.request.levers.least_context);
+        let floor = floor.max(self.planner.request.allowed.least_context);
         self.step(Knob::Context, Keep::Ctx, |s| s.context = s.context.min(floor))
     }
 
@@ -90,7 +92,7 @@ impl Climb<'_> {
     fn compress(&mut self, kind: CacheType) -> bool {
         let least = self.planner.policy.min_cache;
         let allowed = kind.bytes_per_32 >= least.bytes_per_32 || (kind == CacheType::FP8 && least.is_quantised());
-        let works = !self.planner.request.levers.caches_need_flash || self.settings.flash == Flash::On;
+        let works = !self.planner.request.allowed.caches_need_flash || self.settings.flash == Flash::On;
         let CacheTypes { key, value } = self.settings.cache;
         let smaller = 2 * kind.bytes_per_32 < key.bytes_per_32 + value.bytes_per_32;
         allowed && works && smaller && self.step(Knob::Cache, Keep::Kv, |s| s.cache = CacheTypes::both(kind))
@@ -147,7 +149,7 @@ impl Climb<'_> {
     /// Whether a context that nobody typed would take the RAM that mapped weights are read into.
     fn crowds_weights(&self, step: &Step, settings: &Settings) -> bool {
         let Planner { request, budget, .. } = self.planner;
-        let untyped = request.levers.context.is_some_and(|lever| lever.origin == Origin::Default);
+        let untyped = request.allowed.context.is_some_and(|limits| limits.origin == Origin::Default);
         let outgrows = |ram| {
             let usage = self.planner.usage(settings);
             budget.ram_need(&usage).saturating_add(usage.ram.mapped) > ram
@@ -170,7 +172,7 @@ impl Climb<'_> {
         let bytes = |s: &Settings| s.cache.key.bytes_per_32 + s.cache.value.bytes_per_32;
         match knob {
             Knob::Context if before.context <= now.context => 0,
-            Knob::Context if self.planner.request.levers.useful_context.is_some_and(|most| before.context > most) => 1,
+            Knob::Context if self.planner.request.allowed.useful_context.is_some_and(|most| before.context > most) => 1,
             Knob::Context => before.context.div_ceil(self.context_step(now)) - now.context / self.context_step(now),
             Knob::Batch => before.batch.div_ceil(now.batch.max(1)).next_power_of_two().ilog2().into(),
             Knob::Slots => before.slots.saturating_sub(now.slots).into(),
@@ -218,11 +220,11 @@ impl Climb<'_> {
     }
 
     fn context_step(&self, settings: &Settings) -> u64 {
-        self.planner.request.levers.context.map_or(1, |lever| lever.step) * self.divisor(settings)
+        self.planner.request.allowed.context.map_or(1, |limits| limits.step) * self.divisor(settings)
     }
 
     fn divisor(&self, settings: &Settings) -> u64 {
-        let divided = self.planner.request.levers.context.is_some_and(|lever| lever.divided);
+        let divided = self.planner.request.allowed.context.is_some_and(|limits| limits.divided);
         if divided { settings.slots.max(1).into() } else { 1 }
     }
 }

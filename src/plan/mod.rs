@@ -12,8 +12,7 @@ pub use budget::{Budget, Miss};
 pub use knob::Knob;
 pub use policy::{Keep, Margin, Policy};
 
-use crate::estimate::Usage;
-use crate::request::{Request, Settings};
+use crate::request::{Request, Settings, Usage};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -63,7 +62,7 @@ impl Planner<'_> {
     /// The plan as if the tool had no fitter of its own, with the first split that fits.
     pub fn own_plan(self, max_context: Option<u64>) -> Outcome {
         let mut start = self.request.asked.clone();
-        if let (Some(most), Some(_)) = (max_context, self.request.levers.context) {
+        if let (Some(most), Some(_)) = (max_context, self.request.allowed.context) {
             start.context = start.context.min(most);
         }
         Ok(self.plan_of(ladder::climb(self, start)?))

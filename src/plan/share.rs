@@ -1,7 +1,7 @@
 //! For a tool that takes a share of each card whatever the model needs.
 
 use super::{Keep, Planner};
-use crate::estimate::Usage;
+use crate::request::Usage;
 
 /// The percentage nearest to `asked` that covers the need and is free on every GPU.
 pub(super) fn fit(planner: Planner, asked: f64, usage: &Usage) -> Option<f64> {
@@ -9,9 +9,9 @@ pub(super) fn fit(planner: Planner, asked: f64, usage: &Usage) -> Option<f64> {
     if (least..=most).contains(&asked) {
         return Some(asked);
     }
-    let lever = planner.request.levers.share.filter(|_| !planner.policy.keeps(Keep::Share))?;
+    let limits = planner.request.allowed.share.filter(|_| !planner.policy.keeps(Keep::Share))?;
     let nearest = if asked > most { most.floor() } else { least.ceil() };
-    (nearest <= asked.max(lever.highest) && (least..=most).contains(&nearest)).then_some(nearest)
+    (nearest <= asked.max(limits.highest) && (least..=most).contains(&nearest)).then_some(nearest)
 }
 
 impl Planner<'_> {
@@ -24,7 +24,7 @@ impl Planner<'_> {
             // The runtime is there before the tool measures anything, so it lies outside the share.
             let inside = budget.rule(used).max(used.itemised() - used.runtime);
             least = least.max(percent(inside.saturating_add(room.shortfall)));
-            if request.levers.share.is_some_and(|lever| lever.must_be_free) {
+            if request.allowed.share.is_some_and(|limits| limits.must_be_free) {
                 most = most.min(percent(room.limit.saturating_sub(used.runtime)));
             }
         }

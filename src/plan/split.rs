@@ -1,8 +1,7 @@
 //! Rung 1: dividing the layers among several GPUs, in their order.
 
 use super::{Keep, Planner, highest};
-use crate::estimate::Usage;
-use crate::request::Settings;
+use crate::request::{Settings, Usage};
 use crate::size::MIB;
 
 /// Headroom is evened out to within this.
@@ -15,7 +14,7 @@ pub(super) fn rebalance(planner: Planner, mut settings: Settings, slack: u64) ->
     // A share of nothing is a wish to keep layers off that GPU.
     let wanted = |gpu: &usize| request.asked.split.as_ref().is_none_or(|shares| shares[*gpu] > 0.0);
     let usable: Vec<usize> = (0..request.gpus.len()).filter(wanted).collect();
-    if !request.levers.split || policy.keeps(Keep::Split) || usable.len() < 2 || settings.gpu_layers == 0 {
+    if !request.allowed.split || policy.keeps(Keep::Split) || usable.len() < 2 || settings.gpu_layers == 0 {
         return None;
     }
     let has_room =

@@ -4,11 +4,11 @@ use std::fmt::Write;
 
 use super::subject;
 use super::summary::device;
-use super::terminal::{BOLD, bar, plain};
-use crate::estimate::{GpuUse, Usage};
 use crate::guard::Judged;
 use crate::plan::Margin;
+use crate::request::{GpuUse, Usage};
 use crate::size::Size;
+use crate::terminal::{BOLD, bar, plain};
 
 const LABEL_WIDTH: usize = 22;
 const CELL_WIDTH: usize = 12;

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::Verdict;
 use super::changes::{self, Change};
 use super::summary::{self, Occasion};
-use super::{Verdict, secrets};
-use crate::estimate::Usage;
 use crate::guard::{Guard, Judged, Judgement};
 use crate::plan::Knob;
-use crate::request::Settings;
+use crate::request::{Settings, Usage};
+use crate::secrets;
+use crate::tools::Tool;
 
 const SCHEMA: u32 = 1;
 
@@ -55,7 +56,10 @@ struct GpuEstimate {
 impl Report {
     pub fn new(guard: &Guard, judgement: &Judgement) -> Self {
         let judged = if let Judgement::Judged(judged) = judgement { Some(judged.as_ref()) } else { None };
-        let command = secrets::hidden(judged.map_or(&guard.typed, |judged| &judged.rewrite.command), guard.tool);
+        let command = secrets::hidden(
+            judged.map_or(&guard.typed, |judged| &judged.rewrite.command),
+            &Tool::secret_flags(guard.tool),
+        );
         let text = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
         Self {
             schema: SCHEMA,

@@ -6,13 +6,12 @@ mod changes;
 mod hints;
 pub mod json;
 mod quants;
-pub mod secrets;
 mod subject;
 pub mod summary;
-pub mod terminal;
 
 use self::summary::Occasion;
 use crate::guard::{Guard, Judged, Judgement};
+use crate::terminal;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

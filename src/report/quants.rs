@@ -5,10 +5,9 @@ use std::path::Path;
 
 use regex_lite::Regex;
 
-use crate::estimate::{GpuUse, Usage};
 use crate::guard::Judged;
 use crate::plan::{Keep, Knob};
-use crate::request::Settings;
+use crate::request::{GpuUse, Settings, Usage};
 use crate::size::{MIB, Size};
 
 /// No quant is smaller than this part of another: the extremes are about 1.6 and 16 bits a weight.
@@ -48,7 +47,7 @@ fn goals(judged: &Judged) -> Vec<(Settings, &'static str)> {
         return shortened.then(|| (undone(&[Knob::Context]), "keep the full context")).into_iter().collect();
     }
     let whole = undone(&[Knob::Layers, Knob::Experts]);
-    let least = policy.min_context.saturating_mul(if request.levers.context.is_some_and(|lever| lever.divided) {
+    let least = policy.min_context.saturating_mul(if request.allowed.context.is_some_and(|limits| limits.divided) {
         whole.slots.into()
     } else {
         1

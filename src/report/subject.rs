@@ -1,8 +1,7 @@
 //! The model whose figures a line shows. Where several share the settings, their joint usage is that of none.
 
-use crate::estimate::{Alone, Usage};
 use crate::guard::Judged;
-use crate::request::Settings;
+use crate::request::{Alone, Settings, Usage};
 
 /// The neediest on one GPU, or with `None` in RAM. `usage` is that of `settings`.
 pub fn on_device(judged: &Judged, settings: &Settings, usage: &Usage, gpu: Option<usize>) -> Alone {

@@ -1,11 +1,10 @@
 //! The verdict in a few lines: what the command needs, what changed, and what would help.
 
 use super::{changes, hints, subject};
-use crate::estimate::{Alone, Lineup, Usage};
 use crate::guard::{Guard, Judged, Judgement};
 use crate::note::Note;
 use crate::plan::{Knob, Margin, Miss, Plan, Refusal};
-use crate::request::{Request, Settings};
+use crate::request::{Alone, Lineup, Request, Settings, Usage};
 use crate::size::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

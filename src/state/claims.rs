@@ -21,9 +21,9 @@ use crate::note::Note;
 use crate::size::{MIB, Size};
 
 /// The lock is held for one small write, so whoever keeps it this long is stopped or stuck.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// For all the servers together. One that is slow to answer just keeps its claim.
-const READY_PATIENCE: Duration = Duration::from_secs(1);
+const READY_TIMEOUT: Duration = Duration::from_secs(1);
 const START_TIME: Duration = Duration::from_secs(120);
 /// Bytes a second, from a slow disk.
 const LOAD_RATE: u64 = 50 * MIB;
@@ -105,7 +105,7 @@ impl Claims {
     /// Call it before reading the machine, or a server that gets ready in between shows in neither.
     pub fn pending(env: &Env) -> Self {
         let Some(folder) = servers::folder(env) else { return Self::default() };
-        let (Self(mut servers), deadline) = (Self::in_folder(&folder), Instant::now() + READY_PATIENCE);
+        let (Self(mut servers), deadline) = (Self::in_folder(&folder), Instant::now() + READY_TIMEOUT);
         for server in &mut servers {
             if let Some(claim) = server.claim.as_mut().filter(|claim| claim.is_loading() && claim.is_served(deadline)) {
                 claim.until = 0;
@@ -183,7 +183,7 @@ fn claimant(server: &Server) -> String {
 /// The kernel drops the lock with its holder, so there is none to go stale.
 fn lock(folder: &Path) -> Option<File> {
     let (file, start) = (File::open(folder).ok()?, Instant::now());
-    while matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) && start.elapsed() < LOCK_PATIENCE {
+    while matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)) && start.elapsed() < LOCK_TIMEOUT {
         std::thread::sleep(Duration::from_millis(2));
     }
     Some(file)

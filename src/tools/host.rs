@@ -17,14 +17,14 @@ pub struct Host<'a> {
     pub options: &'a Options,
     /// The real tool. `None`: it is not installed, so its newest release is assumed.
     pub executable: Option<&'a Path>,
-    patience: Duration,
+    network_timeout: Duration,
     machine: OnceCell<Machine>,
 }
 
 impl<'a> Host<'a> {
-    /// `patience` is the time allowed for reading headers over the network.
-    pub fn new(env: &'a Env, options: &'a Options, executable: Option<&'a Path>, patience: Duration) -> Self {
-        Self { env, options, executable, patience, machine: OnceCell::new() }
+    /// `network_timeout` is the time allowed for reading headers over the network.
+    pub fn new(env: &'a Env, options: &'a Options, executable: Option<&'a Path>, network_timeout: Duration) -> Self {
+        Self { env, options, executable, network_timeout, machine: OnceCell::new() }
     }
 
     /// Loads the driver on first use. What other launches have claimed does not count as free.
@@ -39,7 +39,7 @@ impl<'a> Host<'a> {
     }
 
     pub fn hub(&self) -> Hub {
-        Hub::new(self.env, self.patience)
+        Hub::new(self.env, self.network_timeout)
     }
 
     /// The machine, if an adapter asked for it.

@@ -8,7 +8,6 @@ pub mod llama;
 pub mod lm_studio;
 pub mod ollama;
 pub mod probe;
-pub mod uv;
 pub mod vllm;
 
 use std::fmt;
@@ -32,7 +31,7 @@ pub struct Tool {
     /// or with `AlreadyLoaded` need not be.
     pub read: fn(&CommandLine, &Host) -> Result<Option<Job>>,
     /// How the command behaves as a process. Known from its words alone, so also when it cannot be judged.
-    pub habits: fn(&CommandLine) -> Habits,
+    pub behaviour: fn(&CommandLine) -> Behaviour,
     /// Flags whose values are never printed or stored.
     pub secret_flags: &'static [&'static str],
 }
@@ -42,13 +41,19 @@ impl Tool {
         TOOLS.into_iter().find(|tool| tool.name == name)
     }
 
+    /// Those of `tool`, or of every tool where it is not known.
+    pub fn secret_flags(tool: Option<&Self>) -> Vec<&'static str> {
+        let tools = tool.as_ref().map_or(&TOOLS[..], std::slice::from_ref);
+        tools.iter().flat_map(|tool| tool.secret_flags).copied().collect()
+    }
+
     pub fn of(command: &CommandLine) -> Option<&'static Self> {
         TOOLS.into_iter().find(|tool| (tool.recognises)(command))
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Habits {
+pub struct Behaviour {
     /// It starts workers that can outlive it.
     pub has_workers: bool,
     /// It only asks another process to load the model: there is nothing to supervise or restart.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use serde::Deserialize;
 
-use super::alerts::{Program, Pushover, Telegram, Webhook};
-use crate::options::values;
+use super::alerts::{AlertCommand, Pushover, Telegram, Webhook};
+use crate::duration;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -26,7 +26,7 @@ pub struct Config {
     pub pushover: Option<Pushover>,
     pub telegram: Option<Telegram>,
     pub webhook: Option<Webhook>,
-    pub command: Option<Program>,
+    pub command: Option<AlertCommand>,
 }
 
 impl Default for Config {
@@ -121,7 +121,7 @@ impl FromStr for Seconds {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        values::seconds(text).map(Self)
+        duration::parse(text).map(Self)
     }
 }
 

@@ -11,7 +11,7 @@ use nix::fcntl::OFlag;
 
 use super::view;
 use crate::machine::Gpu;
-use crate::report::terminal::plain;
+use crate::terminal::plain;
 
 const HEADER: [&str; 9] =
     ["time", "id", "name", "total_bytes", "used_bytes", "free_bytes", "used_percent", "top_holder", "top_holder_bytes"];

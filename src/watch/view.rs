@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use terminal_size::{Height, terminal_size};
 
 use crate::machine::{Gpu, Holder};
-use crate::report::terminal::{BOLD, bar, plain};
 use crate::size::Size;
+use crate::terminal::{BOLD, bar, plain};
 
 const BAR_WIDTH: usize = 30;
 const HISTORY: usize = 60;

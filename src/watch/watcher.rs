@@ -7,8 +7,7 @@ use super::alerts::{Dispatcher, Kind};
 use super::{Action, Config, Event, Monitor, Pace, Record};
 use crate::env::Env;
 use crate::machine::{Gpu, Machine, Order, Sensor};
-use crate::options::Options;
-use crate::report::terminal::say;
+use crate::terminal::say;
 
 type Plan = Vec<(String, u64)>;
 
@@ -20,11 +19,11 @@ pub struct Watcher {
 
 impl Watcher {
     /// Returns at once. `act` is called on another thread.
-    pub fn start(options: &Options, env: &Env, tool: &str, act: impl Fn(Action) + Send + 'static) -> Self {
-        let alerts = Dispatcher::start(&options.watch, env, say);
+    pub fn start(config: &Config, env: &Env, tool: &str, act: impl Fn(Action) + Send + 'static) -> Self {
+        let alerts = Dispatcher::start(config, env, say);
         let (plans, planned) = mpsc::channel();
         let watcher = Self { tool: tool.into(), plans, alerts: alerts.clone() };
-        let (config, env, tool) = (options.watch.clone(), env.clone(), tool.to_owned());
+        let (config, env, tool) = (config.clone(), env.clone(), tool.to_owned());
         let respond = move |action, reason: String| {
             match action {
                 Action::HalveContext => say(format!("{reason}; asking for a restart of {tool} with half the context")),

@@ -5,10 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use insta::assert_snapshot;
-use vramguard::env::Env;
-use vramguard::options::{Mode, SETTINGS, Sources};
-use vramguard::plan::{Keep, Margin};
-use vramguard::size::GIB;
+use vramguard::internals::{Env, GIB, Keep, Margin, Mode, SETTINGS, Sources};
 
 use crate::support::Sandbox;
 use crate::support::fake_tool::FakeTool;

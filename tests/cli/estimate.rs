@@ -4,19 +4,17 @@ use std::fs;
 use std::rc::Rc;
 
 use insta::assert_snapshot;
-use vramguard::estimate::ggml::{Load, Override, Spread, Tensors};
-use vramguard::estimate::{GpuUse, Usage, Workload};
-use vramguard::machine::Gpu;
-use vramguard::model::gguf;
-use vramguard::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Settings};
-use vramguard::size::{GIB, MIB};
+use vramguard::internals::{
+    CacheType, CacheTypes, Flash, GIB, Gpu, GpuUse, Load, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, MIB, Override, Settings,
+    Spread, Tensors, Usage, Workload, parse_gguf,
+};
 
 use crate::support::Sandbox;
 use crate::support::gguf::{F16, Gguf, Q4_K, Shape, Type, Value};
 
 fn load(file: &Gguf, build: u32, gpus: usize) -> Load {
     let card = Gpu { free: 24 * GIB, capability: Some(86), multiprocessors: Some(82), ..Gpu::default() };
-    Load::new(build, Rc::new(gguf::parse(&file.header()).unwrap()), vec![card; gpus])
+    Load::new(build, Rc::new(parse_gguf(&file.header()).unwrap()), vec![card; gpus])
 }
 
 fn offloaded(context: u64) -> Settings {
@@ -233,8 +231,8 @@ fn a_remembered_tokenizer_gives_the_same_answer_until_the_file_changes() {
 #[test]
 fn a_header_cut_anywhere_is_refused() {
     let header = Gguf::dense("llama", Shape::of([1, 256, 256, 4, 4, 64, 256, 512]), Q4_K).header();
-    assert!(gguf::parse(&header).is_ok());
-    assert!((0..header.len()).all(|length| gguf::parse(&header[..length]).is_err()));
+    assert!(parse_gguf(&header).is_ok());
+    assert!((0..header.len()).all(|length| parse_gguf(&header[..length]).is_err()));
 }
 
 #[test]

@@ -6,10 +6,7 @@ use std::time::Duration;
 
 use insta::assert_snapshot;
 use serde_json::json;
-use vramguard::env::Env;
-use vramguard::model::hub::{CacheLayout, Hub};
-use vramguard::model::source::Source;
-use vramguard::size::{GIB, KIB, MIB};
+use vramguard::internals::{CacheLayout, Env, GIB, Hub, KIB, MIB, Source};
 
 use crate::support::Sandbox;
 use crate::support::fake_tool::FakeTool;
@@ -17,14 +14,14 @@ use crate::support::gguf::Gguf;
 use crate::support::server::{Reply, Request, Server};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn env(sandbox: &Sandbox, server: &Server) -> Env {
     [("HOME", sandbox.path("").into_os_string()), ("HF_ENDPOINT", server.url().into())].into_iter().collect()
 }
 
 fn remote(server: &Server) -> Source {
-    Hub::new(&Env::default(), PATIENCE).url(&format!("{}/m.gguf", server.url())).unwrap()
+    Hub::new(&Env::default(), TIMEOUT).url(&format!("{}/m.gguf", server.url())).unwrap()
 }
 
 /// Bytes that differ from their neighbours near and far, so that a range out of place shows.
@@ -193,7 +190,7 @@ fn the_token_goes_to_the_hub_and_nowhere_else() {
     let hub = Server::start(move |request| Reply::redirect(if request.path == "/moved" { &signed } else { "/moved" }));
     let sandbox = Sandbox::new();
     sandbox.write(".cache/huggingface/token", "hf_stored\r\n");
-    let client = Hub::new(&env(&sandbox, &hub), PATIENCE);
+    let client = Hub::new(&env(&sandbox, &hub), TIMEOUT);
     client.repo("org/model", None).unwrap().file("config.json").unwrap().read_text(MIB).unwrap();
     client.url(&format!("{}/blob", storage.url())).unwrap().open().unwrap();
 
@@ -209,7 +206,7 @@ fn a_cached_quant_needs_no_network_but_the_default_one_is_the_hubs_choice() {
     let server = Server::start(|_| listing(&["m-Q4_K_M.gguf", "Q8/m-Q8_0.gguf", "mmproj-F16.gguf"]));
     let sandbox = Sandbox::new();
     cache(&sandbox, ".cache/huggingface/hub", "main", &["Q8/m-Q8_0.gguf", "mmproj-F16.gguf"]);
-    let mut hub = Hub::new(&env(&sandbox, &server), PATIENCE);
+    let mut hub = Hub::new(&env(&sandbox, &server), TIMEOUT);
 
     let named = hub.gguf("org/model:q8_0", None, CacheLayout::Snapshots).unwrap();
     assert_eq!(named.model.read_text(KIB).unwrap(), "Q8/m-Q8_0.gguf");
@@ -229,7 +226,7 @@ fn the_flat_cache_is_read_through_its_manifests() {
     let folder = if cfg!(target_os = "macos") { "Library/Caches/llama.cpp" } else { ".cache/llama.cpp" };
     sandbox.write(format!("{folder}/manifest=org=model=latest.json"), manifest.to_string());
     let model = sandbox.write(format!("{folder}/org_model_Q8_m.gguf"), "");
-    let hub = Hub::new(&env(&sandbox, &server), PATIENCE);
+    let hub = Hub::new(&env(&sandbox, &server), TIMEOUT);
 
     let files = hub.gguf("org/model", None, CacheLayout::Flat).unwrap();
     assert_eq!(files.model.path(), Some(&*model));
@@ -243,7 +240,7 @@ fn a_checkpoint_may_lie_in_two_caches_and_on_the_hub() {
     let (sandbox, server) = (Sandbox::new(), Server::start(|_| Reply::ok("remote")));
     cache(&sandbox, ".cache/huggingface/hub", "refs/pr/1", &["config.json"]);
     cache(&sandbox, "weights", "refs/pr/1", &["1.safetensors"]);
-    let hub = Hub::new(&env(&sandbox, &server), PATIENCE);
+    let hub = Hub::new(&env(&sandbox, &server), TIMEOUT);
     let repo = hub.repo("org/model", Some("refs/pr/1")).unwrap().also_in(sandbox.path("weights"));
 
     assert_eq!(repo.files().unwrap(), ["1.safetensors", "config.json"]);
@@ -262,6 +259,6 @@ fn a_listing_is_followed_to_its_last_page() {
         "/page2" => listing(&["b"]),
         _ => listing(&["a"]).header("Link", r#"</page2>; rel="next""#),
     });
-    let repo = Hub::new(&env(&Sandbox::new(), &server), PATIENCE).repo("org/model", None).unwrap();
+    let repo = Hub::new(&env(&Sandbox::new(), &server), TIMEOUT).repo("org/model", None).unwrap();
     assert_eq!(repo.files().unwrap(), ["a", "b"]);
 }

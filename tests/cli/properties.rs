@@ -5,13 +5,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use vramguard::command::CommandLine;
-use vramguard::env::Env;
-use vramguard::options::Options;
-use vramguard::plan::{Budget, Keep, Knob, Margin, Plan, Policy};
-use vramguard::request::{CacheType, Settings};
-use vramguard::size::{GIB, MIB};
-use vramguard::tools::{Host, Job, llama};
+use vramguard::internals::{
+    Budget, CacheType, CommandLine, Env, GIB, Host, Job, Keep, Knob, MIB, Margin, Options, Plan, Policy, Settings, Tool,
+};
 
 use crate::support::Sandbox;
 use crate::support::gguf::Gguf;
@@ -59,7 +55,7 @@ impl<'a> Case<'a> {
     fn read(&self, command: &CommandLine) -> Job {
         let env: Env = [("HOME", self.sandbox.path(""))].into_iter().collect();
         let host = Host::new(&env, &self.options, Some(command.program.as_ref()), Duration::ZERO);
-        (llama::TOOL.read)(command, &host).unwrap().unwrap()
+        (Tool::named("llama-server").unwrap().read)(command, &host).unwrap().unwrap()
     }
 
     fn rewrite(&self, job: &Job, plan: &Plan, typed: &CommandLine) -> CommandLine {
@@ -125,7 +121,8 @@ fn check(case: &Case, job: &Job, plan: &Plan) -> Result<(), String> {
     let says =
         |settings: &Settings, job: &Job| (settings.context, settings.gpu_layers, job.request.workload.usage(settings));
     require(says(&again.request.asked, &again) == says(&plan.settings, job), "the command says what the plan says")?;
-    let second = vramguard::plan::plan(&again.request, policy).map_err(|_| "a rewritten command is not refused")?;
+    let second =
+        vramguard::internals::plan(&again.request, policy).map_err(|_| "a rewritten command is not refused")?;
     require(case.rewrite(&again, &second, &rewritten) == rewritten, "guarding a rewritten command changes nothing")
 }
 
@@ -154,7 +151,7 @@ fn every_plan_keeps_the_promises() {
     let (mut failures, mut changed) = (Vec::new(), 0);
     for case in (0..cases).map(|seed| Case::random(seed, &sandbox)) {
         let job = case.read(&case.command);
-        let Ok(plan) = vramguard::plan::plan(&job.request, &case.options.policy) else { continue };
+        let Ok(plan) = vramguard::internals::plan(&job.request, &case.options.policy) else { continue };
         changed += u64::from(!plan.changes.is_empty());
         if let Err(property) = check(&case, &job, &plan) {
             let Case { seed, command, options: Options { policy, vram, ram, .. }, .. } = &case;

@@ -63,8 +63,8 @@ fn a_shortfall_is_remembered_until_its_file_is_deleted() {
     let runs = tool.runs();
     assert!(runs[1] != runs[0] && runs[2] == runs[1], "{runs:?}");
 
-    let lesson = std::fs::read_dir(sandbox.path(".local/state/vramguard/learned")).unwrap().next().unwrap().unwrap();
-    insta::assert_snapshot!(std::fs::read_to_string(lesson.path()).unwrap(), @r#"
+    let learned = std::fs::read_dir(sandbox.path(".local/state/vramguard/learned")).unwrap().next().unwrap().unwrap();
+    insta::assert_snapshot!(std::fs::read_to_string(learned.path()).unwrap(), @r#"
     {
       "version": 1,
       "shortfall": {
@@ -77,7 +77,7 @@ fn a_shortfall_is_remembered_until_its_file_is_deleted() {
     Gguf::llama_8b().write(sandbox.path("other.gguf"));
     assert_eq!(sandbox.run(&format!("check {}", SERVE.replace("m.gguf", "other.gguf"))).status, Some(0));
 
-    std::fs::remove_file(lesson.path()).unwrap();
+    std::fs::remove_file(learned.path()).unwrap();
     sandbox.run(SERVE);
     assert_eq!(tool.runs()[3], runs[0]);
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use insta::assert_snapshot;
-use vramguard::tools::TOOLS;
+use vramguard::internals::TOOLS;
 
 use crate::support::fake_tool::FakeTool;
 use crate::support::gguf::Gguf;

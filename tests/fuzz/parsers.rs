@@ -10,13 +10,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use vramguard::command::CommandLine;
-use vramguard::env::Env;
-use vramguard::guard::{Circumstances, Guard, Judgement};
-use vramguard::options::Sources;
-use vramguard::report::{breakdown, json, summary};
-use vramguard::tools::llama::{args::Args, build::Build};
-use vramguard::tools::lm_studio::library;
+use vramguard::internals::{
+    Circumstances, CommandLine, Env, Guard, JsonReport, Judgement, LlamaArgs, LlamaBuild, LmsEntry, Occasion, Sources,
+    Tool, lms_listing, report_lines, report_tables,
+};
 
 const DIVIDER: &[u8] = b"\n===\n";
 const SERVER: &str = "llama-server -m model.gguf -c 32768";
@@ -84,20 +81,20 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let command = CommandLine::new(fixed.chain(words.into_iter().map(OsStr::from_bytes)));
 
     if let Ok(help) = fs::read("help") {
-        let _ = Args::parse(&Build::from_help(&String::from_utf8_lossy(&help)), &[], &env, &command.args, 0);
+        let _ = LlamaArgs::parse(&LlamaBuild::from_help(&String::from_utf8_lossy(&help)), &[], &env, &command.args, 0);
     }
     if let Ok(listing) = fs::read("listing") {
-        let _ = library::listed::<library::Entry>(&String::from_utf8_lossy(&listing));
+        let _ = lms_listing::<LmsEntry>(&String::from_utf8_lossy(&listing));
     }
     let sources = Sources::read(Vec::new(), None, &env);
     // Whatever a config says, no program is run and the tool stays the same.
-    let tool = vramguard::tools::Tool::of(&command);
+    let tool = Tool::of(&command);
     let guard = Guard { executable: None, tool, ..Guard::new(command, &sources, &env) };
     let judgement = guard.judge(&Circumstances::default());
-    summary::lines(&guard, &judgement, summary::Occasion::Launch);
-    json::Report::new(&guard, &judgement);
+    report_lines(&guard, &judgement, Occasion::Launch);
+    JsonReport::new(&guard, &judgement);
     if let Judgement::Judged(judged) = &judgement {
-        breakdown::tables(judged);
+        report_tables(judged);
     }
 });
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::env::Env;
 use crate::launch::find::{self, OWN_NAME};
-use crate::report::terminal::print;
+use crate::terminal::print;
 use crate::tools::TOOLS;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

@@ -6,10 +6,12 @@ use super::Launch;
 use super::footprint::{footprint, gpu_share, late_part, planned_levels};
 use crate::guard::{Circumstances, Judged, Judgement};
 use crate::plan::Knob;
-use crate::report::{self, secrets, summary, terminal::say};
+use crate::report::{self, summary};
+use crate::secrets;
 use crate::size::{GIB, Size};
 use crate::state::claims::{Claim, Claims};
 use crate::state::servers::Server;
+use crate::terminal::say;
 
 /// Each round admits at least one launch, so this many can start at the same instant.
 const MAX_ROUNDS: usize = 64;
@@ -46,7 +48,7 @@ fn settle(
             continue;
         }
         rounds += 1;
-        let stays = !launch.habits.is_client && !judged.is_refused();
+        let stays = !launch.behaviour.is_client && !judged.is_refused();
         if !stays || known.stake(guard.env, &record(launch, judged)) || rounds == MAX_ROUNDS {
             return judgement;
         }
@@ -55,10 +57,10 @@ fn settle(
 
 fn record(launch: &Launch, judged: &Judged) -> Server {
     let job = &judged.job;
-    let loads_now = !launch.habits.loads_later && judged.options.vram.is_none();
+    let loads_now = !launch.behaviour.loads_later && judged.options.vram.is_none();
     let mut server = Server::current(launch.tool(), secrets::url(&job.model));
     server.planned = planned_levels(judged);
-    let late = late_part(judged, launch.habits);
+    let late = late_part(judged, launch.behaviour);
     server.claim = loads_now.then(|| Claim::new(&job.request.gpus, &footprint(judged), &late, job.ready_url.clone()));
     server.changes = if judged.is_binding() { report::change_lines(judged) } else { Vec::new() };
     server

@@ -13,9 +13,11 @@ use crate::launch::{Ending, Failure, Status, Stop, Supervisor, signals};
 use crate::machine::ram_kills;
 use crate::options::Options;
 use crate::plan::Keep;
-use crate::report::{self, secrets, terminal::say};
+use crate::report;
+use crate::secrets;
 use crate::size::Size;
 use crate::state::learned;
+use crate::terminal::say;
 use crate::watch::{Action, Event, Watcher};
 
 const MAX_RETRIES: u32 = 2;
@@ -55,7 +57,7 @@ impl Attempts<'_> {
             self.can_halve.store(judged.and_then(half_context).is_some(), Ordering::Relaxed);
             self.notify(Event::Planned(judged.map(planned_levels).unwrap_or_default()));
             let can_recover = judged.is_some_and(|judged| self.launch.can_recover(judged));
-            let phrases = if can_recover { self.launch.habits.out_of_memory } else { &[] };
+            let phrases = if can_recover { self.launch.behaviour.out_of_memory } else { &[] };
             let kills_before = ram_kills(self.launch.guard.env);
             let ending = supervisor.run(&self.launch.program(judged), phrases)?;
             // Whether or not a stop was asked for: systemd answers such a kill with one.
@@ -85,7 +87,7 @@ impl Attempts<'_> {
             Action::HalveContext if can_halve.load(Ordering::Relaxed) => remote.stop(Stop::ToRestart),
             Action::HalveContext => say("leaving it running: its context is kept, unknown, or at `--min-ctx` already"),
         };
-        Ok(signals::while_blocked(|| Watcher::start(options, self.launch.guard.env, self.launch.name(), act)))
+        Ok(signals::while_blocked(|| Watcher::start(&options.watch, self.launch.guard.env, self.launch.name(), act)))
     }
 
     fn notify(&self, event: Event) {
@@ -135,7 +137,7 @@ impl Attempts<'_> {
 
     fn diagnose(&self, ending: &Ending) -> Option<Cause> {
         let failed = self.judged.as_deref().filter(|judged| self.launch.can_recover(judged))?;
-        let evidence = recovery::evidence(failed, ending, self.launch.habits)?;
+        let evidence = recovery::evidence(failed, ending, self.launch.behaviour)?;
         let Judgement::Judged(fresh) = self.launch.guard.judge(&self.circumstances) else { return None };
         recovery::cause(failed, &fresh, evidence, self.retries + 1)
     }
@@ -178,9 +180,9 @@ impl Attempts<'_> {
 /// Half the planned context, or as near to that as `--min-ctx` allows.
 fn half_context(judged: &Judged) -> Option<u64> {
     let policy = &judged.options.policy;
-    let lever = judged.job.request.levers.context.filter(|_| judged.is_binding() && !policy.keeps(Keep::Ctx))?;
+    let limits = judged.job.request.allowed.context.filter(|_| judged.is_binding() && !policy.keeps(Keep::Ctx))?;
     let settings = &judged.outcome.as_ref().ok()?.settings;
-    let slots = if lever.divided { u64::from(settings.slots.max(1)) } else { 1 };
-    let half = (settings.context / 2 / slots / lever.step * lever.step).max(policy.min_context).saturating_mul(slots);
+    let slots = if limits.divided { u64::from(settings.slots.max(1)) } else { 1 };
+    let half = (settings.context / 2 / slots / limits.step * limits.step).max(policy.min_context).saturating_mul(slots);
     (half < settings.context).then_some(half)
 }

@@ -1,9 +1,9 @@
 //! The VRAM that a command will really take. A margin is room left over, so it is no part of that.
 
-use crate::estimate::Usage;
 use crate::guard::Judged;
 use crate::plan::Plan;
-use crate::tools::Habits;
+use crate::request::Usage;
+use crate::tools::Behaviour;
 
 /// In bytes, on each of the job's GPUs.
 pub fn footprint(judged: &Judged) -> Vec<u64> {
@@ -25,8 +25,8 @@ pub fn footprint(judged: &Judged) -> Vec<u64> {
 }
 
 /// The part of the footprint that a server may not hold yet when it is ready.
-pub fn late_part(judged: &Judged, habits: Habits) -> Vec<u64> {
-    if habits.sleeps { footprint(judged) } else { usage(judged).gpus.iter().map(|used| used.late).collect() }
+pub fn late_part(judged: &Judged, behaviour: Behaviour) -> Vec<u64> {
+    if behaviour.sleeps { footprint(judged) } else { usage(judged).gpus.iter().map(|used| used.late).collect() }
 }
 
 fn binding_plan(judged: &Judged) -> Option<&Plan> {

@@ -13,11 +13,12 @@ use crate::env::Env;
 use crate::guard::{Circumstances, Guard, Judged, Judgement};
 use crate::launch::{Failure, Program, find, nesting, signals};
 use crate::options::{Mode, Options};
-use crate::report::{self, terminal::say};
-use crate::tools::Habits;
+use crate::report;
+use crate::terminal::say;
+use crate::tools::Behaviour;
 
 /// For headers on the network. The tool is about to download the whole model, so this much goes unnoticed.
-const PATIENCE: Duration = Duration::from_secs(5);
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(guard: &Guard) -> ExitCode {
     launch(guard).unwrap_or_else(|failure| failure.report())
@@ -32,16 +33,16 @@ pub fn bypass(typed: &CommandLine, env: &Env) -> ExitCode {
 fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
     let explain = || find::locate(&guard.typed, guard.options.path.as_deref(), guard.env);
     let typed = nesting::descend(guard.executable.clone().map_or_else(explain, Ok)?, &guard.typed, guard.env)?;
-    let launch = Launch { guard, typed, habits: habits(guard) };
+    let launch = Launch { guard, typed, behaviour: behaviour(guard) };
     if find::is_guard(&guard.typed) || nesting::is_checked(launch.tool(), &guard.typed, guard.env) {
         return Err(launch.typed.exec());
     }
     signals::prepare();
-    let circumstances = Circumstances { patience: PATIENCE, ..Circumstances::default() };
+    let circumstances = Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() };
     let judgement = admission::admit_after_waiting(&launch, &circumstances);
     report::announce(guard, &judgement);
     let judged = match judgement {
-        Judgement::NoModel if !launch.habits.loads_later => return Err(launch.typed.exec()),
+        Judgement::NoModel if !launch.behaviour.loads_later => return Err(launch.typed.exec()),
         Judgement::NoModel | Judgement::Loaded(_) | Judgement::Unknown(_) => None,
         Judgement::Judged(judged) if judged.is_refused() => return Ok(Failure::REFUSED.into()),
         Judgement::Judged(judged) => Some(judged),
@@ -56,7 +57,7 @@ fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
 struct Launch<'a> {
     guard: &'a Guard<'a>,
     typed: Program,
-    habits: Habits,
+    behaviour: Behaviour,
 }
 
 impl Launch<'_> {
@@ -89,8 +90,10 @@ impl Launch<'_> {
         let has_sockets = self.guard.env.text("LISTEN_PID") == Some(&pid.to_string());
         let wants_retry = judged.is_some_and(|judged| judged.job.request.rough.is_some() && self.can_recover(judged));
         match options.mode {
-            _ if self.habits.is_client => false,
-            Mode::Auto if !has_sockets => self.habits.has_workers || pid == 1 || wants_retry || options.watch.enabled,
+            _ if self.behaviour.is_client => false,
+            Mode::Auto if !has_sockets => {
+                self.behaviour.has_workers || pid == 1 || wants_retry || options.watch.enabled
+            }
             Mode::Supervise if !has_sockets => true,
             _ => {
                 if options.watch.enabled {
@@ -103,10 +106,10 @@ impl Launch<'_> {
 
     /// Whether a death for lack of VRAM would show, and another plan could follow it.
     fn can_recover(&self, judged: &Judged) -> bool {
-        judged.is_binding() && !self.habits.loads_later && !judged.job.request.gpus.is_empty()
+        judged.is_binding() && !self.behaviour.loads_later && !judged.job.request.gpus.is_empty()
     }
 }
 
-pub(super) fn habits(guard: &Guard) -> Habits {
-    guard.tool.map(|tool| (tool.habits)(&guard.typed)).unwrap_or_default()
+pub(super) fn behaviour(guard: &Guard) -> Behaviour {
+    guard.tool.map(|tool| (tool.behaviour)(&guard.typed)).unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use crate::guard::Judged;
 use crate::launch::{Ending, Status};
 use crate::size::MIB;
 use crate::state::claims;
-use crate::tools::Habits;
+use crate::tools::Behaviour;
 
 /// A failure shows only that the need was above what was free. The first retry leaves this much more, or a tenth of
 /// the need, and the second twice that.
@@ -33,11 +33,11 @@ pub enum Cause {
     },
 }
 
-pub fn evidence(failed: &Judged, ending: &Ending, habits: Habits) -> Option<Evidence> {
+pub fn evidence(failed: &Judged, ending: &Ending, behaviour: Behaviour) -> Option<Evidence> {
     let crashed = matches!(ending.status.signal(), Some(Signal::SIGSEGV | Signal::SIGABRT | Signal::SIGBUS));
     let sent_away = ending.stop.is_some() || (ending.status.signal().is_some() && !crashed);
     // We never see a signal that goes to the tool's own pid, and a logged prompt can quote the phrase.
-    let left_cleanly = ending.status == Status::Exited(0) && !habits.fails_with_zero;
+    let left_cleanly = ending.status == Status::Exited(0) && !behaviour.fails_with_zero;
     match ending.said_phrase {
         _ if sent_away || left_cleanly => None,
         true => Some(Evidence::Said),

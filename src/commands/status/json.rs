@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::role::Role;
+use super::role::HolderKind;
 use super::survey::{Account, Survey};
 use crate::machine::Holder;
 use crate::state::servers::Server;
@@ -37,7 +37,7 @@ fn gpu(account: &Account) -> Value {
     })
 }
 
-fn holder((holder, role): (&Holder, Role)) -> Value {
+fn holder((holder, role): (&Holder, HolderKind)) -> Value {
     let advice = role.advice(holder.pid);
     json!({ "pid": holder.pid, "name": holder.name, "bytes": holder.bytes, "role": role.name(), "advice": advice })
 }

@@ -10,7 +10,8 @@ use std::process::ExitCode;
 use survey::Survey;
 
 use crate::env::Env;
-use crate::report::{Format, terminal};
+use crate::report::Format;
+use crate::terminal;
 
 /// As for `check`.
 const CANNOT_TELL: u8 = 4;

@@ -23,7 +23,7 @@ const ADOPTERS: [&str; 5] = ["systemd", "init", "tini", "dumb-init", "docker-ini
 const MAX_WORKER_DEPTH: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum HolderKind {
     /// A worker whose server, of this tool, is gone.
     Orphan(&'static str),
     Ollama,
@@ -35,7 +35,7 @@ pub enum Role {
     Program,
 }
 
-impl Role {
+impl HolderKind {
     pub fn of(holder: &Holder, servers: &[Server], root: &Root) -> Self {
         let Some(command) = root.command_line(holder.pid) else { return Self::Hidden };
         let server = servers.iter().rfind(|server| server.owns(holder.pid));

@@ -1,6 +1,6 @@
 //! Everything that `status` shows, gathered once for both formats.
 
-use super::role::Role;
+use super::role::HolderKind;
 use crate::env::Env;
 use crate::machine::{Gpu, Holder, Machine, Ram, Root, Sensor, Vendor};
 use crate::note::Note;
@@ -23,7 +23,7 @@ pub struct Survey {
 pub struct Account {
     pub gpu: Gpu,
     /// One for each of its holders.
-    roles: Vec<Role>,
+    roles: Vec<HolderKind>,
 }
 
 impl Survey {
@@ -33,7 +33,7 @@ impl Survey {
         let error = reading.as_ref().err().map(|error| format!("{error:#}"));
         let Machine { gpus, ram, notes, .. } = reading.unwrap_or_default();
         let account = |gpu: Gpu| {
-            let roles = gpu.holders.iter().map(|holder| Role::of(holder, &servers, &root)).collect();
+            let roles = gpu.holders.iter().map(|holder| HolderKind::of(holder, &servers, &root)).collect();
             Account { gpu, roles }
         };
         let text = |note| match note {
@@ -46,7 +46,7 @@ impl Survey {
 }
 
 impl Account {
-    pub fn holders(&self) -> impl Iterator<Item = (&Holder, Role)> {
+    pub fn holders(&self) -> impl Iterator<Item = (&Holder, HolderKind)> {
         self.gpu.holders.iter().zip(self.roles.iter().copied())
     }
 

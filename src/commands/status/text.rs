@@ -1,10 +1,10 @@
 //! The survey for people.
 
-use super::role::Role;
+use super::role::HolderKind;
 use super::survey::{Account, Survey};
-use crate::report::terminal::{BOLD, WARN, plain};
 use crate::size::{MIB, Size};
 use crate::state::servers::Server;
+use crate::terminal::{BOLD, WARN, plain};
 use crate::watch::view::{heading, holder_label, row};
 
 pub fn render(survey: &Survey) -> String {
@@ -25,7 +25,7 @@ fn gpu(index: usize, account: &Account) -> Vec<String> {
     let width = account.holders().map(|(holder, _)| holder_label(holder).chars().count()).max().unwrap_or(0);
     for (holder, role) in account.holders() {
         let advice = match role {
-            Role::Orphan(_) => format!("{WARN}{}{WARN:#}", role.advice(holder.pid)),
+            HolderKind::Orphan(_) => format!("{WARN}{}{WARN:#}", role.advice(holder.pid)),
             _ => role.advice(holder.pid),
         };
         lines.push(row(holder.bytes, &format!("{:width$}  {advice}", holder_label(holder))));

@@ -10,12 +10,13 @@ use anyhow::{Context, Result, ensure};
 
 use crate::guard::{Circumstances, Guard, Judged, Judgement};
 use crate::launch::{LONGEST_CLEANUP, find};
-use crate::report::secrets;
-use crate::report::terminal::{self, plain, say};
+use crate::secrets;
 use crate::size::GIB;
+use crate::terminal::{self, plain, say};
+use crate::tools::Tool;
 use crate::tools::ollama;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(30);
 /// For what the estimate leaves out: the tool's code, its libraries and, for some, Python.
 const RAM_HEADROOM: u64 = 4 * GIB;
 /// The variables of this shell that bear on a launch. A service would not have them.
@@ -29,10 +30,10 @@ const SECRET_WORDS: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
 pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
     let name = guard.typed.name();
     ensure!(
-        !super::launch::habits(guard).is_client,
+        !super::launch::behaviour(guard).is_client,
         "this {name} command only asks another process to load the model; it is no service"
     );
-    let judged = match guard.judge(&Circumstances { patience: PATIENCE, ..Circumstances::default() }) {
+    let judged = match guard.judge(&Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() }) {
         Judgement::Judged(judged) => Some(judged),
         Judgement::NoModel | Judgement::Loaded(_) => None,
         Judgement::Unknown(cause) => {
@@ -154,7 +155,7 @@ impl Unit<'_> {
         };
         let mut words = vec![syntax::quoted(find::own_path(self.guard.env)?.as_ref())];
         words.extend(self.own_args.iter().chain([&program]).map(|word| syntax::argument(word)));
-        for (word, hidden) in typed.args.iter().zip(secrets::hidden(typed, *tool).args) {
+        for (word, hidden) in typed.args.iter().zip(secrets::hidden(typed, &Tool::secret_flags(*tool)).args) {
             words.push(if *word == hidden {
                 syntax::argument(word)
             } else {

@@ -2,7 +2,7 @@
 
 use super::cache::Caches;
 use super::graph::{Step, Work};
-use super::placement::Placement;
+use super::placement::LayerRanges;
 use super::weights::Group;
 use super::{Prepared, Spread};
 use crate::model::Span;
@@ -21,27 +21,27 @@ pub(super) struct Device {
     pub work: Work,
 }
 
-pub(super) struct Devices {
+pub(super) struct DeviceLoads {
     pub gpus: Vec<Device>,
     pub cpu: Device,
 }
 
-impl Devices {
+impl DeviceLoads {
     fn at(&mut self, gpu: Option<usize>) -> &mut Device {
         gpu.map_or(&mut self.cpu, |index| &mut self.gpus[index])
     }
 }
 
 impl Prepared {
-    pub(super) fn devices(&self, placement: &Placement, settings: &Settings, step: &Step) -> Devices {
+    pub(super) fn devices(&self, placement: &LayerRanges, settings: &Settings, step: &Step) -> DeviceLoads {
         let mut devices = self.fill(placement, settings, step.caches);
         self.assign_work(&mut devices, placement, settings, step);
         devices
     }
 
     /// Puts the weights and caches on their devices.
-    fn fill(&self, placement: &Placement, settings: &Settings, caches: &Caches) -> Devices {
-        let mut devices = Devices { gpus: vec![Device::default(); self.load.gpus.len()], cpu: Device::default() };
+    fn fill(&self, placement: &LayerRanges, settings: &Settings, caches: &Caches) -> DeviceLoads {
+        let mut devices = DeviceLoads { gpus: vec![Device::default(); self.load.gpus.len()], cpu: Device::default() };
         let (mut divided, mut divided_count) = (0.0, 0.0);
         for (index, (layer, kept)) in self.weights.layers.iter().zip(&self.kept).enumerate() {
             let gpu = placement.gpu_of(index);
@@ -76,12 +76,12 @@ impl Prepared {
         devices
     }
 
-    fn head_device(&self, placement: &Placement) -> Option<usize> {
+    fn head_device(&self, placement: &LayerRanges) -> Option<usize> {
         self.weights.head.sent_to.unwrap_or_else(|| placement.gpu_of(self.kept.len() - 1))
     }
 
     /// Shares out what is divided within a layer, and not by whole layers.
-    fn divide(&self, gpus: &mut [Device], placement: &Placement, matrices: f64, count: f64) {
+    fn divide(&self, gpus: &mut [Device], placement: &LayerRanges, matrices: f64, count: f64) {
         let (weights, cache) = gpus.iter().fold((0.0, 0.0), |sum, gpu| (sum.0 + gpu.weights.bytes, sum.1 + gpu.cache));
         for (device, &share) in gpus.iter_mut().zip(&placement.shares) {
             if self.load.spread == Spread::Tensors {
@@ -97,7 +97,7 @@ impl Prepared {
     }
 
     /// Each device computes with its own weights, and in large batches the first GPU also with those in RAM.
-    fn assign_work(&self, devices: &mut Devices, placement: &Placement, settings: &Settings, step: &Step) {
+    fn assign_work(&self, devices: &mut DeviceLoads, placement: &LayerRanges, settings: &Settings, step: &Step) {
         let head = self.head_device(placement);
         devices.at(head).work.logits = true;
         // Without flash attention, a cache that is kept off the GPUs is read by the CPU.

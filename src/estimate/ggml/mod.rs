@@ -20,7 +20,7 @@ use std::rc::Rc;
 pub use self::prepared::Prepared;
 use crate::machine::Gpu;
 use crate::model::gguf::Tensor;
-use crate::model::{Model, Role};
+use crate::model::{Model, TensorRole};
 use crate::request::{CacheType, CacheTypes};
 
 /// The newest build whose behaviour is known. Anything above gets the more cautious formula.
@@ -159,7 +159,7 @@ impl Load {
 
 impl Tensors {
     fn contain(&self, tensor: &Tensor) -> bool {
-        let leads = |count: &u32| matches!(tensor.role, Role::Block(index) if index < *count as usize);
+        let leads = |count: &u32| matches!(tensor.role, TensorRole::Block(index) if index < *count as usize);
         match self {
             Self::Named(names) => names.contains(&tensor.name),
             Self::Experts(count) => leads(count) && tensor.is_expert(),

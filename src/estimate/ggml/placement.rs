@@ -9,13 +9,13 @@ use crate::request::Settings;
 
 /// The layers on each GPU. The output layer is the last; any that is in no range stays on the CPU.
 #[derive(Clone, PartialEq)]
-pub(super) struct Placement {
+pub(super) struct LayerRanges {
     pub ranges: Vec<Range<usize>>,
     /// Each GPU's fraction of whatever is divided.
     pub shares: Vec<f64>,
 }
 
-impl Placement {
+impl LayerRanges {
     /// One placement; or two, where the engine divides by a free memory that is known only roughly.
     pub fn candidates(load: &Load, quirks: Quirks, settings: &Settings) -> (Self, Option<Self>) {
         let gpus = 0..load.gpus.len();

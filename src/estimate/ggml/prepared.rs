@@ -3,14 +3,14 @@
 use super::cache::{Caches, Kept};
 use super::devices::Device;
 use super::graph::Step;
-use super::placement::Placement;
+use super::placement::LayerRanges;
 use super::quirks::Quirks;
 use super::weights::{Weights, allocated};
 use super::widths::Widths;
 use super::{Load, Spread, flash, projector, scratch};
-use crate::estimate::{GpuUse, RamUse, Usage, Workload, runtime};
+use crate::estimate::runtime;
 use crate::model::Span;
-use crate::request::{CacheType, Flash, Settings};
+use crate::request::{CacheType, Flash, GpuUse, RamUse, Settings, Usage, Workload};
 use crate::size::{LARGEST, MIB};
 
 /// The engine's code, tokenizer and graph descriptions.
@@ -66,7 +66,7 @@ impl Prepared {
 
     /// The weights, and this many contexts over them. Where the placement is in doubt, each GPU gets its worse case.
     fn contexts(&self, settings: &Settings, count: f64) -> Usage {
-        let (likely, other) = Placement::candidates(&self.load, self.quirks, settings);
+        let (likely, other) = LayerRanges::candidates(&self.load, self.quirks, settings);
         let mut usage = self.placed(&likely, settings, count);
         if let Some(other) = other {
             for (used, other) in usage.gpus.iter_mut().zip(self.placed(&other, settings, count).gpus) {
@@ -76,7 +76,7 @@ impl Prepared {
         usage
     }
 
-    fn placed(&self, placement: &Placement, settings: &Settings, contexts: f64) -> Usage {
+    fn placed(&self, placement: &LayerRanges, settings: &Settings, contexts: f64) -> Usage {
         let caches = &Caches::new(&self.load, self.quirks, &self.widths, settings);
         let step = Step {
             quirks: self.quirks,
@@ -111,7 +111,7 @@ impl Prepared {
     }
 
     /// Left to itself, the engine turns flash attention off unless each block's own device would run it.
-    fn flashes(&self, placement: &Placement, settings: &Settings) -> bool {
+    fn flashes(&self, placement: &LayerRanges, settings: &Settings) -> bool {
         let model = &self.load.model;
         match settings.flash {
             Flash::Off => false,

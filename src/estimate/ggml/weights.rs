@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::quirks::Quirks;
 use super::{Load, Spread};
-use crate::model::Role;
+use crate::model::TensorRole;
 use crate::model::gguf::Tensor;
 
 /// Tensors that move together.
@@ -72,7 +72,7 @@ impl Weights {
             ..Self::default()
         };
         if let Some(matrix) = model.head() {
-            let tied = matrix.role == Role::Input;
+            let tied = matrix.role == TensorRole::Input;
             weights.head = Head { bytes: allocated(matrix), tied, sent_to: target(load, matrix) };
             weights.offloadable = weights.head.bytes;
         }
@@ -93,18 +93,20 @@ impl Weights {
             predicts && load.model.rules.skips_prediction_blocks && !drafts
         };
         let layer = match tensor.role {
-            Role::Encoder => return self.encoder += bytes,
-            Role::Draft if !drafts => return,
-            Role::Block(index) if skipped(index) => return,
-            Role::Input => None,
-            Role::BlockInputs if quirks.block_inputs_in_ram => None,
-            Role::BlockInputsProjection if quirks.block_inputs_in_ram => Some(0),
-            Role::Block(index) => Some(index.min(output)),
-            Role::Output | Role::Draft | Role::BlockInputs | Role::BlockInputsProjection => Some(output),
+            TensorRole::Encoder => return self.encoder += bytes,
+            TensorRole::Draft if !drafts => return,
+            TensorRole::Block(index) if skipped(index) => return,
+            TensorRole::Input => None,
+            TensorRole::BlockInputs if quirks.block_inputs_in_ram => None,
+            TensorRole::BlockInputsProjection if quirks.block_inputs_in_ram => Some(0),
+            TensorRole::Block(index) => Some(index.min(output)),
+            TensorRole::Output | TensorRole::Draft | TensorRole::BlockInputs | TensorRole::BlockInputsProjection => {
+                Some(output)
+            }
         };
         self.offloadable += layer.map_or(0.0, |_| bytes);
         // A table is looked up where it lies, and never copied to a GPU for a batch.
-        let is_table = matches!(tensor.role, Role::Input | Role::BlockInputs);
+        let is_table = matches!(tensor.role, TensorRole::Input | TensorRole::BlockInputs);
         let group = if is_table { Group { bytes, largest: 0.0 } } else { Group::of(bytes) };
         let is_expert = tensor.is_expert();
         if is_expert && !tensor.part().starts_with("ffn_down") {

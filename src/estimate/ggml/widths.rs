@@ -2,7 +2,7 @@
 
 use super::Load;
 use crate::model::gguf::Tensor;
-use crate::model::{Block, Role, Span, State};
+use crate::model::{Block, Span, State, TensorRole};
 
 #[derive(Default)]
 pub(super) struct Widths {
@@ -72,8 +72,8 @@ impl Widths {
         model.blocks.iter().for_each(|block| widths.add(block, experts));
         for tensor in &model.tensors {
             match tensor.role {
-                Role::Block(_) if tensor.shape[1] > 1 => widths.matrices.add(tensor, experts),
-                Role::BlockInputs => widths.block_inputs = tensor.shape[0] as f64,
+                TensorRole::Block(_) if tensor.shape[1] > 1 => widths.matrices.add(tensor, experts),
+                TensorRole::BlockInputs => widths.block_inputs = tensor.shape[0] as f64,
                 _ => {}
             }
         }

@@ -9,10 +9,10 @@ mod shards;
 use pool::{Blocks, Part, Pool};
 use shards::Shard;
 
-use super::{GpuUse, RamUse, Usage, Workload, runtime};
+use super::runtime;
 use crate::machine::Gpu;
 use crate::model::checkpoint::{Architecture, Mixer, Weights, product};
-use crate::request::Settings;
+use crate::request::{GpuUse, RamUse, Settings, Usage, Workload};
 use crate::size::{GIB, MIB, Size};
 
 /// For each word of the vocabulary and each sequence: the logits in 32 bits, and the copies that sorting them makes.

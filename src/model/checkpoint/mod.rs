@@ -6,10 +6,9 @@ mod layers;
 mod safetensors;
 mod weights;
 
-pub use architecture::{Architecture, Length};
+pub use architecture::Architecture;
 pub use config::Config;
 pub use layers::{Attention, Layer, Mixer, Reach, State};
-pub use safetensors::Index;
 pub use weights::{Block, INDEX, ONLY_SHARD, Tensors, Weights};
 
 use crate::size::LARGEST;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::metadata::name;
 use super::stream::Stream;
-use crate::model::Role;
+use crate::model::TensorRole;
 use crate::size::{Size, TIB};
 
 /// For all shards together. The largest models have about 2000.
@@ -22,7 +22,7 @@ pub struct Tensor {
     /// The length of a row comes first.
     pub shape: [u64; 4],
     pub bytes: u64,
-    pub role: Role,
+    pub role: TensorRole,
     kind: u32,
     offset: u64,
 }
@@ -51,7 +51,7 @@ impl Tensor {
         let extent = shape.iter().fold(1u64, |product, &length| product.saturating_mul(length.max(1)));
         let within = extent <= MAX_DATA_BYTES / 8 && offset <= MAX_DATA_BYTES;
         ensure!(within, "tensor {name} lies beyond the limit of {}", Size(MAX_DATA_BYTES));
-        let mut tensor = Self { role: Role::named(&name), name, shape, bytes: 0, kind, offset };
+        let mut tensor = Self { role: TensorRole::named(&name), name, shape, bytes: 0, kind, offset };
         tensor.bytes = block(kind).map_or(0, |(elements, bytes)| tensor.elements().div_ceil(elements) * bytes);
         Ok(tensor)
     }

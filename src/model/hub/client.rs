@@ -16,21 +16,21 @@ const MAX_REDIRECTS: usize = 10;
 
 /// Runs from the first request, so that time spent asking a tool or a driver does not count.
 pub struct Deadline {
-    patience: Duration,
+    timeout: Duration,
     start: OnceLock<Instant>,
 }
 
 impl Deadline {
-    pub fn new(patience: Duration) -> Self {
-        Self { patience, start: OnceLock::new() }
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, start: OnceLock::new() }
     }
 
     fn left(&self) -> Duration {
-        self.patience.saturating_sub(self.start.get_or_init(Instant::now).elapsed())
+        self.timeout.saturating_sub(self.start.get_or_init(Instant::now).elapsed())
     }
 
     fn missed(&self) -> anyhow::Error {
-        anyhow!("not read within {} s", self.patience.as_secs_f64())
+        anyhow!("not read within {} s", self.timeout.as_secs_f64())
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use client::{Client, Deadline};
-pub use llama::{CacheLayout, GgufFiles};
+pub use llama::CacheLayout;
 pub use remote::Remote;
 pub use repo::Repo;
 
@@ -33,11 +33,11 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// All requests together get `patience`.
-    pub fn new(env: &Env, patience: Duration) -> Self {
+    /// All requests together get `timeout`.
+    pub fn new(env: &Env, timeout: Duration) -> Self {
         let is_on = |value: &str| ["1", "on", "yes", "true"].iter().any(|on| value.eq_ignore_ascii_case(on));
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].iter().any(|name| env.text(name).is_some_and(is_on));
-        Self { offline, token: None, env: env.clone(), deadline: Arc::new(Deadline::new(patience)) }
+        Self { offline, token: None, env: env.clone(), deadline: Arc::new(Deadline::new(timeout)) }
     }
 
     /// A repository as Hugging Face's own libraries find it. The default revision is `main`.

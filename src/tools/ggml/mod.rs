@@ -11,7 +11,7 @@ use crate::model::Model;
 use crate::model::gguf::{self, Replacement};
 use crate::model::source::Source;
 use crate::note::Note;
-use crate::request::BatchLever;
+use crate::request::BatchLimits;
 
 pub const CONTEXT_STEP: u64 = 1024;
 pub const DEFAULT_BATCH: u32 = 512;
@@ -31,8 +31,8 @@ pub fn read_model(
 }
 
 /// An image must fit one batch.
-pub fn batch_lever(load: &Load) -> BatchLever {
-    BatchLever { default: DEFAULT_BATCH, least: if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH } }
+pub fn batch_limits(load: &Load) -> BatchLimits {
+    BatchLimits { default: DEFAULT_BATCH, least: if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH } }
 }
 
 /// A device's name is a backend and a number, as in `CUDA1` or `Vulkan0`.

@@ -16,7 +16,7 @@ const VULKAN: &str = "GGML_VK_VISIBLE_DEVICES";
 /// The most blocks that `--moecpu` and `--ffncpu` reach.
 pub const MOST_MOVED_BLOCKS: u32 = 200;
 
-pub struct Devices {
+pub struct GpuChoice {
     pub gpus: Vec<Gpu>,
     /// The backend's number for each of `gpus`.
     numbers: Vec<usize>,
@@ -27,7 +27,7 @@ pub struct Devices {
     pub is_metal: bool,
 }
 
-impl Devices {
+impl GpuChoice {
     /// `lacks_cuda`: the build has only Vulkan to choose from.
     pub fn new(options: &Options, machine: &Machine, env: &Env, lacks_cuda: bool) -> Result<Self> {
         let is_metal = machine.gpus.iter().any(|gpu| gpu.vendor == Vendor::Apple);

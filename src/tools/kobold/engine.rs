@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::devices::{Devices, MOST_MOVED_BLOCKS};
+use super::devices::{GpuChoice, MOST_MOVED_BLOCKS};
 use super::models::Models;
 use super::options::Options;
 use super::release::Release;
 use crate::estimate::ggml::{Draft, Load, Prepared, Spread};
-use crate::estimate::{Usage, Workload};
 use crate::request::{
-    CacheType, CacheTypes, ContextLever, Flash, Levers, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings,
+    AllowedChanges, CacheType, CacheTypes, ContextLimits, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings,
+    Usage, Workload,
 };
 use crate::size::MIB;
 use crate::tools::ggml::{self, CONTEXT_STEP, DEFAULT_BATCH};
@@ -48,7 +48,7 @@ pub fn autofits(options: &Options) -> Result<bool> {
 }
 
 /// Autofit discards whatever else says where weights go.
-pub fn asked(options: &Options, load: &Load, devices: &Devices) -> Result<Settings> {
+pub fn asked(options: &Options, load: &Load, devices: &GpuChoice) -> Result<Settings> {
     let (model, is_placed) = (&load.model, !autofits(options)?);
     let (each, pool) = contexts(options)?;
     let requests = options.count("parallelrequests", MAX_SLOTS - 1)?;
@@ -94,7 +94,7 @@ fn cache_type(options: &Options) -> Result<CacheType> {
     CacheType::named(name).context("unknown cache type")
 }
 
-pub fn load(options: &Options, models: &Models, devices: &Devices) -> Result<Load> {
+pub fn load(options: &Options, models: &Models, devices: &GpuChoice) -> Result<Load> {
     let release = options.release;
     let small_windows = match release >= Release::SMALL_WINDOWS {
         true => !options.is_on("noswa"),
@@ -132,14 +132,14 @@ pub fn load(options: &Options, models: &Models, devices: &Devices) -> Result<Loa
     })
 }
 
-pub fn levers(options: &Options, load: &Load, asked: &Settings) -> Levers {
+pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> AllowedChanges {
     let on_gpu = !load.gpus.is_empty();
     let origin = if options.is_on("contextsize") { Origin::Typed } else { Origin::Default };
-    Levers {
+    AllowedChanges {
         split: load.spread == Spread::Layers,
         // Once it is on by default, it is off only by choice, and no flag undoes that.
         flash: options.release < Release::FLASH_BY_DEFAULT && load.supports_flash(),
-        context: (asked.context > least_context(options)).then_some(ContextLever {
+        context: (asked.context > least_context(options)).then_some(ContextLimits {
             origin,
             divided: false,
             step: CONTEXT_STEP,
@@ -147,16 +147,16 @@ pub fn levers(options: &Options, load: &Load, asked: &Settings) -> Levers {
         caches: load.smaller_caches(),
         caches_need_flash: true,
         experts: if on_gpu && options.offers("moecpu") { load.model.expert_blocks.min(MOST_MOVED_BLOCKS) } else { 0 },
-        batch: Some(ggml::batch_lever(load)),
+        batch: Some(ggml::batch_limits(load)),
         projector: on_gpu && load.projector.is_some() && options.offers("mmprojcpu"),
         layers: on_gpu,
         cache_to_ram: on_gpu && options.offers("lowvram"),
-        ..Levers::default()
+        ..AllowedChanges::default()
     }
 }
 
 /// llama.cpp's memory, and what KoboldCpp adds to it.
-pub struct Engine {
+pub struct KoboldWorkload {
     text: Prepared,
     /// For each GPU.
     side_bytes: Vec<u64>,
@@ -164,7 +164,7 @@ pub struct Engine {
     has_guidance: bool,
 }
 
-impl Engine {
+impl KoboldWorkload {
     pub fn new(options: &Options, load: Load, side_bytes: &[u64]) -> Result<Self> {
         let expert_cache = u64::from(options.count("moe_cache_mib", u32::MAX)?) * MIB;
         Ok(Self {
@@ -176,7 +176,7 @@ impl Engine {
     }
 }
 
-impl Workload for Engine {
+impl Workload for KoboldWorkload {
     fn usage(&self, settings: &Settings) -> Usage {
         let mut settings = Settings { context: settings.context.max(self.least_context), ..settings.clone() };
         if settings.flash == Flash::Off && settings.cache.value.is_quantised() {

@@ -4,13 +4,13 @@ pub mod config_file;
 mod devices;
 mod engine;
 pub mod flags;
+mod mistakes;
 mod models;
 pub mod options;
 mod placer;
 pub mod release;
 mod remarks;
 mod side;
-mod slips;
 mod write;
 
 use std::ffi::OsStr;
@@ -19,8 +19,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use self::devices::Devices;
-use self::engine::Engine;
+use self::devices::GpuChoice;
+use self::engine::KoboldWorkload;
 use self::models::Models;
 use self::options::Options;
 use self::placer::Placer;
@@ -28,11 +28,11 @@ use self::release::Release;
 use self::side::Side;
 use self::write::KoboldWriter;
 use super::argparse::python::{self, Target};
-use super::{Habits, Host, Job, Tool, llama};
+use super::{Behaviour, Host, Job, Tool, llama};
 use crate::command::CommandLine;
 use crate::http;
 use crate::note::Note;
-use crate::request::{Levers, Request};
+use crate::request::{AllowedChanges, Request};
 
 pub static TOOL: Tool = Tool {
     name: NAME,
@@ -42,7 +42,7 @@ pub static TOOL: Tool = Tool {
     },
     read,
     // A release binary is a parent that unpacks the server, and admin mode adds two more processes.
-    habits: |_| Habits { has_workers: true, out_of_memory: llama::OUT_OF_MEMORY, ..Habits::default() },
+    behaviour: |_| Behaviour { has_workers: true, out_of_memory: llama::OUT_OF_MEMORY, ..Behaviour::default() },
     secret_flags: &["--password", "--adminpassword", "--hordekey", "--hordeconfig", "--agent-api-key"],
 };
 
@@ -62,7 +62,7 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     let skip = script.map_or(0, |(_, skip)| skip);
     // Asking for the version can take seconds, so what plainly loads nothing does not wait for it.
     let as_newest = Options::parse(command, skip, Release::NEWEST);
-    let is_plain = |options: &Options| !options.names_a_file() && slips::ensure_model_is_free(options).is_ok();
+    let is_plain = |options: &Options| !options.names_a_file() && mistakes::ensure_model_is_free(options).is_ok();
     if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || is_plain(options) && is_idle(options)) {
         return Ok(None);
     }
@@ -83,7 +83,7 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     if has_other_task(&options) {
         return Ok(None);
     }
-    slips::ensure_model_is_free(&options)?;
+    mistakes::ensure_model_is_free(&options)?;
     if is_idle(&options) {
         return Ok(None);
     }
@@ -121,18 +121,18 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
     let hub = host.hub();
     let models = Models::read(&options, name, &hub, host.env)?;
     let machine = host.machine()?;
-    let devices = Devices::new(&options, machine, host.env, command.name().contains("nocuda"))?;
+    let devices = GpuChoice::new(&options, machine, host.env, command.name().contains("nocuda"))?;
     let load = engine::load(&options, &models, &devices)?;
     let asked = engine::asked(&options, &load, &devices)?;
     let side = Side::read(&options, &models, &devices, asked.flash, &hub)?;
     let mut placer = Placer::of(&options, &load, &side, &host.options.policy)?;
 
-    let levers = engine::levers(&options, &load, &asked);
+    let allowed = engine::allowed(&options, &load, &asked);
     let notes = [models.notes, remarks::on(&options, &load, &asked)].concat();
     let guessed = || side.kinds.first().map(|kind| format!("the {kind} model's share is an allowance, not a sum"));
     let (layers, rough) = (load.model.layers, load.rough().or_else(guessed));
-    let engine = Engine::new(&options, load, &side.bytes)?;
-    let levers = Levers { fitter: placer.fitter(&engine, &asked), ..levers };
+    let engine = KoboldWorkload::new(&options, load, &side.bytes)?;
+    let allowed = AllowedChanges { fitter: placer.fitter(&engine, &asked), ..allowed };
     let origin = http::local_origin(options.text("host"), port.into());
     Ok(Job {
         model: models.source.to_string(),
@@ -149,7 +149,7 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
         }),
         request: Request {
             asked,
-            levers,
+            allowed,
             gpus: devices.gpus,
             ram: machine.ram,
             workload: Box::new(engine),

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use anyhow::{Context, Result, ensure};
 
 use super::release::Release;
-use super::{config_file, flags, slips};
+use super::{config_file, flags, mistakes};
 use crate::command::CommandLine;
 use crate::tools::argparse::{self, Arity, Given, Grammar, Parsed};
 
@@ -82,7 +82,7 @@ impl Options {
     pub fn parse(command: &CommandLine, skip: usize, release: Release) -> Result<Self> {
         let grammar = flags::grammar(release);
         let parsed = grammar.parse(command, skip)?;
-        slips::ensure_bare_switches(&parsed)?;
+        mistakes::ensure_bare_switches(&parsed)?;
         let mut values: Values = parsed.flags.iter().filter_map(typed_value).collect();
         let mut positionals = parsed.positionals();
         for ((key, flag), word) in

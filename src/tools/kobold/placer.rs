@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 
-use super::engine::{self, Engine};
+use super::engine::{self, KoboldWorkload};
 use super::options::Options;
 use super::release::Release;
 use super::side::{self, Side};
-use crate::estimate::Workload;
 use crate::estimate::ggml::Load;
 use crate::machine::Vendor;
 use crate::plan::Policy;
-use crate::request::{Fitter, Settings};
+use crate::request::{Fitter, Settings, Workload};
 use crate::size::{GIB, MIB};
 
 /// What autofit leaves free on each GPU. Only the first's can be changed.
@@ -73,7 +72,7 @@ impl Placer {
     }
 
     /// Autofit as the ladder sees it.
-    pub fn fitter(&mut self, engine: &Engine, asked: &Settings) -> Option<Fitter> {
+    pub fn fitter(&mut self, engine: &KoboldWorkload, asked: &Settings) -> Option<Fitter> {
         let Self::Autofit(autofit) = self else { return None };
         let usage = |projector_on_gpu| engine.usage(&Settings { projector_on_gpu, ..asked.clone() });
         let with_projector = usage(true).gpus;

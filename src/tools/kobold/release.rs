@@ -13,7 +13,7 @@ use crate::size::KIB;
 use crate::tools::probe;
 
 /// A release binary unpacks up to a gigabyte before it answers.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// The launcher states its version within this much of its start.
 const SCRIPT_HEAD: u64 = 32 * KIB;
 
@@ -90,7 +90,7 @@ impl Release {
     /// It is asked once. A silence is remembered too, so that it costs only one launch.
     pub fn of_executable(path: &Path, env: &Env) -> Option<Self> {
         let ask = || {
-            let answer = || probe::output(Command::new(path).arg("--version"), PATIENCE).ok();
+            let answer = || probe::output(Command::new(path).arg("--version"), TIMEOUT).ok();
             Ok(Self::of_script(path).or_else(|| Self::of_answer(&answer()?)).map(|release| release.0))
         };
         probe::cached(env, path, "koboldcpp", ask).ok()?.map(Self)

@@ -4,13 +4,12 @@
 
 use anyhow::Result;
 
-use super::devices::Devices;
+use super::devices::GpuChoice;
 use super::models::{self, Models};
 use super::options::Options;
 use crate::estimate::ggml::Load;
-use crate::estimate::{GpuUse, Workload};
 use crate::model::hub::Hub;
-use crate::request::{Flash, MAX_BATCH, Settings};
+use crate::request::{Flash, GpuUse, MAX_BATCH, Settings, Workload};
 use crate::size::{GIB, LARGEST, MIB};
 
 /// What an image takes to compute, beside the weights.
@@ -26,7 +25,7 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn read(options: &Options, models: &Models, devices: &Devices, flash: Flash, hub: &Hub) -> Result<Self> {
+    pub fn read(options: &Options, models: &Models, devices: &GpuChoice, flash: Flash, hub: &Hub) -> Result<Self> {
         let draft = models.draft.as_ref().map_or(0, |draft| draft.file_bytes / 2 * 3);
         let mut side = Self { kinds: Vec::new(), bytes: vec![0; devices.gpus.len()], set_aside: draft };
         if devices.gpus.is_empty() {
@@ -90,7 +89,7 @@ pub fn usual_allowance(file: u64) -> u64 {
 }
 
 /// The GPU that an option of the image model names. `None`: the CPU.
-fn place(options: &Options, key: &str, devices: &Devices) -> Option<usize> {
+fn place(options: &Options, key: &str, devices: &GpuChoice) -> Option<usize> {
     let name = options.text(key).unwrap_or_default();
     let numbered = name.parse().ok().filter(|&gpu| gpu < devices.gpus.len());
     (name != "-2" && !name.eq_ignore_ascii_case("cpu")).then(|| numbered.unwrap_or(devices.main))

@@ -15,7 +15,7 @@ use crate::tools::ggml::{self, Patterns};
 const TOO_FULL: u64 = GIB;
 
 /// The GPUs in use: first the model's own, then any that only a draft model or an override names.
-pub struct Devices {
+pub struct GpusInUse {
     visible: Vec<Gpu>,
     /// Indices into `visible`.
     used: Vec<usize>,
@@ -25,7 +25,7 @@ pub struct Devices {
     opened: Vec<usize>,
 }
 
-impl Devices {
+impl GpusInUse {
     pub fn new(args: &Args, visible: Vec<Gpu>) -> Result<Self> {
         let mut devices = Self { visible, used: Vec::new(), own: 0, opened: Vec::new() };
         devices.select(args.last(Role::Devices))?;
@@ -42,7 +42,7 @@ impl Devices {
     }
 
     /// The GPUs that get only a driver context, each with its place in the tool's order.
-    pub fn bystanders(&self) -> Vec<(usize, Gpu)> {
+    pub fn idle_gpus(&self) -> Vec<(usize, Gpu)> {
         // One that a draft model or an override uses is listed already, after the model's own.
         let in_order = self.opened.iter().filter(|index| !self.used[self.own..].contains(index)).enumerate();
         let idle = in_order.filter(|(_, index)| !self.used.contains(index));

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::args::Args;
 use super::build::Build;
-use super::devices::Devices;
+use super::devices::GpusInUse;
 use super::flags::Role;
 use super::models::Models;
 use super::settings::{self, Slots};
@@ -16,7 +16,7 @@ const OVERRIDES: [Role; 4] = [Role::Override, Role::AllExperts, Role::Experts, R
 const DRAFT_OVERRIDES: [Role; 3] = [Role::DraftOverride, Role::DraftAllExperts, Role::DraftExperts];
 const MOST_MIB: i64 = (LARGEST / MIB) as i64;
 
-pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devices: &mut Devices) -> Result<Load> {
+pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devices: &mut GpusInUse) -> Result<Load> {
     // The newest release's defaults stand in where there is no `--help` to read them from.
     let number = |role, most: i64, newest: i64| {
         let default = build.with_role(role).map(|_| build.default_number(role).unwrap_or(newest));
@@ -56,7 +56,7 @@ fn draft(
     build: &Build,
     models: &Models,
     main: &Load,
-    devices: &mut Devices,
+    devices: &mut GpusInUse,
 ) -> Result<Option<Box<Draft>>> {
     let Some(model) = &models.draft else { return Ok(None) };
     let follows_main = args.text(Role::SplitMode) == Some("none") && args.last(Role::DraftDevices).is_none();

@@ -1,13 +1,13 @@
 //! llama.cpp's `llama-server`, also spelled `llama serve`.
 
+mod allowed;
 pub mod args;
 mod backends;
 pub mod build;
-mod bystanders;
 pub mod config_file;
 mod devices;
 mod flags;
-mod levers;
+mod idle_gpus;
 mod load;
 mod models;
 mod remarks;
@@ -20,12 +20,12 @@ use anyhow::{Result, bail, ensure};
 
 use self::args::Args;
 use self::build::Build;
-use self::devices::Devices;
+use self::devices::GpusInUse;
 use self::flags::{Known, Role};
 use self::models::Models;
 use self::settings::Slots;
 use self::write::LlamaWriter;
-use super::{Habits, Host, Job, Tool};
+use super::{Behaviour, Host, Job, Tool};
 use crate::command::CommandLine;
 use crate::estimate::ggml::{self, Load, NEWEST_KNOWN_BUILD, Tensors};
 use crate::launch::find;
@@ -36,7 +36,7 @@ pub static TOOL: Tool = Tool {
     name: "llama-server",
     recognises: |command| command.name() == "llama" || command.name().starts_with("llama-server"),
     read,
-    habits: |command| Habits { sleeps: sleeps(command), out_of_memory: OUT_OF_MEMORY, ..Habits::default() },
+    behaviour: |command| Behaviour { sleeps: sleeps(command), out_of_memory: OUT_OF_MEMORY, ..Behaviour::default() },
     secret_flags: &["--api-key", "-hft", "--hf-token"],
 };
 
@@ -99,7 +99,7 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     let models = Models::read(&args, &build, host)?;
     ensure!(models.main.layers > 0, "{} is a projector or an adapter, not a language model", models.source);
     let machine = host.machine()?;
-    let mut devices = Devices::new(&args, machine.visible(host.env, Order::Driver))?;
+    let mut devices = GpusInUse::new(&args, machine.visible(host.env, Order::Driver))?;
     let slots = Slots::read(&args, &build)?;
     let load = load::describe(&args, &build, &models, slots, &mut devices)?;
     let defaults = settings::asked(&args, &build, &models.main, slots)?;
@@ -109,7 +109,7 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         cpu_experts: typed_experts(&load),
         ..defaults
     };
-    let levers = levers::offered(&args, &build, &load, &asked, slots)?;
+    let allowed = allowed::changes(&args, &build, &load, &asked, slots)?;
     let mut notes = [models.notes, remarks::on_command(&args, &load, &asked)].concat();
     notes.extend(devices.hint());
     let expects_a_gpu = asked.gpu_layers > 0 && host.options.vram.is_none();
@@ -117,12 +117,12 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     let ready_url = health_url(&args, &build);
     let overrides_compete = load.overrides.iter().any(|rule| rule.gpu.is_some());
     let (gpus, layers, rough) = (load.gpus.clone(), load.model.layers, load.rough());
-    let request = Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough };
-    let request = bystanders::add(request, devices.bystanders());
+    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough };
+    let request = idle_gpus::add(request, devices.idle_gpus());
     let writer = LlamaWriter {
         typed: command.clone(),
         asked: request.asked.clone(),
-        levers: request.levers.clone(),
+        allowed: request.allowed.clone(),
         own_gpus: devices.own,
         overrides_compete,
         args,

@@ -10,7 +10,7 @@ use super::settings::Slots;
 use crate::command::CommandLine;
 use crate::note::Note;
 use crate::plan::{Knob, Plan};
-use crate::request::{Levers, Settings};
+use crate::request::{AllowedChanges, Settings};
 use crate::size::MIB;
 use crate::tools::{Rewrite, Writer};
 
@@ -20,7 +20,7 @@ pub struct LlamaWriter {
     pub build: Build,
     pub asked: Settings,
     pub slots: Slots,
-    pub levers: Levers,
+    pub allowed: AllowedChanges,
     /// The GPUs that `-ts` covers.
     pub own_gpus: usize,
     /// An override sends tensors to a GPU, so a typed `-ncmoe` must keep its precedence over it.
@@ -37,7 +37,7 @@ enum Edit {
 
 impl Writer for LlamaWriter {
     fn remarks(&self, settings: &Settings) -> Vec<Note> {
-        remarks::on_settings(settings, self.levers.useful_context)
+        remarks::on_settings(settings, self.allowed.useful_context)
     }
 
     fn write(&self, plan: &Plan) -> Rewrite {
@@ -77,7 +77,7 @@ impl LlamaWriter {
             Knob::Layers => vec![set(Role::Layers, &settings.gpu_layers)],
             Knob::CacheToRam => vec![Edit::Switch(Role::CacheOnGpu, false)],
             Knob::Pin => {
-                let is_open = self.levers.fitter.as_ref().is_some_and(|fitter| fitter.places_layers);
+                let is_open = self.allowed.fitter.as_ref().is_some_and(|fitter| fitter.places_layers);
                 let layers =
                     (is_open && !plan.changes.contains(&Knob::Layers)).then(|| set(Role::Layers, &settings.gpu_layers));
                 self.pinned_context(plan).into_iter().chain(layers).collect()
@@ -98,7 +98,7 @@ impl LlamaWriter {
 
     /// The fitter would cut an open context to 4096 before it moved a single layer.
     fn pinned_context(&self, plan: &Plan) -> Option<Edit> {
-        let is_open = self.levers.fitter.as_ref()?.shortens_context && !plan.changes.contains(&Knob::Context);
+        let is_open = self.allowed.fitter.as_ref()?.shortens_context && !plan.changes.contains(&Knob::Context);
         is_open.then(|| Edit::Set(Role::Context, plan.settings.context.to_string()))
     }
 
@@ -110,7 +110,7 @@ impl LlamaWriter {
         } else {
             (margins.iter().max()? / MIB).to_string()
         };
-        (*margins != self.levers.fitter.as_ref()?.margins).then_some(Edit::Set(Role::FitTarget, value))
+        (*margins != self.allowed.fitter.as_ref()?.margins).then_some(Edit::Set(Role::FitTarget, value))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::env::Env;
 use crate::tools::probe;
 
 /// `lms` may first have to wake its daemon.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 /// Lines that open with a bracket and are not the answer, such as a log's.
 const FALSE_STARTS: usize = 8;
 
@@ -100,7 +100,7 @@ impl Library<'_> {
     fn ask<T: Serialize + DeserializeOwned>(&self, topic: &str, args: &[&str]) -> Result<Vec<T>> {
         let executable = self.executable.context("it is not installed, and only it knows its models' keys")?;
         cache::remember(self.env, topic, executable, self.home.stamp(), || {
-            let answer = probe::output(Command::new(executable).args(args), PATIENCE)?;
+            let answer = probe::output(Command::new(executable).args(args), TIMEOUT)?;
             listed(&answer).with_context(|| format!("`lms {}` listed no models", args.join(" ")))
         })
     }

@@ -13,7 +13,7 @@ use self::home::Home;
 use self::library::{Library, Matching};
 use super::argparse::{Arity, Grammar, Parsed, Table};
 use super::ggml::{self, CONTEXT_STEP};
-use super::{Habits, Host, Job, Rewrite, Tool, Writer};
+use super::{Behaviour, Host, Job, Rewrite, Tool, Writer};
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::estimate::ggml::{Draft, Load, NEWEST_KNOWN_BUILD};
@@ -22,13 +22,13 @@ use crate::model::Model;
 use crate::model::source::Source;
 use crate::note::Note;
 use crate::plan::{Knob, Plan};
-use crate::request::{CacheType, ContextLever, Levers, Request};
+use crate::request::{AllowedChanges, CacheType, ContextLimits, Request};
 
 pub static TOOL: Tool = Tool {
     name: "lms",
     recognises: |command| command.name() == "lms",
     read,
-    habits: |_| Habits { is_client: true, ..Habits::default() },
+    behaviour: |_| Behaviour { is_client: true, ..Behaviour::default() },
     secret_flags: &[],
 };
 
@@ -110,14 +110,14 @@ fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
             "an 8-bit KV cache takes half the room; only the app's settings for the model can ask for it".into(),
         ));
     }
-    let levers = Levers {
-        context: Some(ContextLever { origin, divided: false, step: CONTEXT_STEP }),
+    let allowed = AllowedChanges {
+        context: Some(ContextLimits { origin, divided: false, step: CONTEXT_STEP }),
         layers: !gpus.is_empty(),
-        ..Levers::default()
+        ..AllowedChanges::default()
     };
     let (layers, rough) = (model.layers, Some("LM Studio's engine is closed, and is taken to be llama.cpp".into()));
     Ok(Job {
-        request: Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough },
+        request: Request { asked, allowed, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough },
         writer: Box::new(LoadWriter { parsed, layers }),
         model: entry.model_key,
         file: Some(file),

@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use super::runner::Runner;
 use super::server::Server;
-use crate::estimate::{Alone, Lineup, RamUse, Usage, Workload};
 use crate::plan::Margin;
-use crate::request::{CacheType, ContextLever, Flash, Levers, Origin, Request, Settings};
+use crate::request::{
+    AllowedChanges, Alone, CacheType, ContextLimits, Flash, Lineup, Origin, RamUse, Request, Settings, Usage, Workload,
+};
 use crate::tools::ggml::CONTEXT_STEP;
 
 /// A model, and the terms on which it is planned for.
@@ -50,14 +51,14 @@ pub fn request(server: &Server, members: &[Member], installed: usize, caches: &[
     let layers = members.first().map_or(0, |first| first.layers);
     let asked = Settings { gpu_layers: if server.gpus.is_empty() { 0 } else { layers }, ..server.settings.clone() };
     let flash_helps = members.iter().any(|member| member.supports_flash());
-    let levers = Levers {
+    let allowed = AllowedChanges {
         split: asked.split.is_none(),
         flash: asked.flash == Flash::Auto && flash_helps,
-        context: Some(ContextLever { origin: server.context_origin, divided: false, step: CONTEXT_STEP }),
+        context: Some(ContextLimits { origin: server.context_origin, divided: false, step: CONTEXT_STEP }),
         slots: Some(Origin::Typed),
         caches: if flash_helps { caches.to_vec() } else { Vec::new() },
         caches_need_flash: true,
-        ..Levers::default()
+        ..AllowedChanges::default()
     };
     Request {
         workload: Box::new(Fleet {
@@ -68,7 +69,7 @@ pub fn request(server: &Server, members: &[Member], installed: usize, caches: &[
             answers: RefCell::default(),
         }),
         asked,
-        levers,
+        allowed,
         gpus: server.gpus.clone(),
         ram: server.ram,
         layers,

@@ -2,7 +2,7 @@
 //! the belief still spills. The formulas give the figures of its releases 0.17 to 0.33.
 
 use crate::model::gguf::Tensor;
-use crate::model::{Block, Model, Role, Span};
+use crate::model::{Block, Model, Span, TensorRole};
 use crate::request::Settings;
 use crate::size::TIB;
 
@@ -34,7 +34,7 @@ fn bytes(amount: f64) -> u64 {
 impl Shape {
     pub fn of(model: &Model) -> Self {
         let largest = |of: fn(&Block) -> u64| model.blocks.iter().map(of).max().unwrap_or(0) as f64;
-        let is_output = |tensor: &&Tensor| tensor.role == Role::Output;
+        let is_output = |tensor: &&Tensor| tensor.role == TensorRole::Output;
         let tied = model.tensor("token_embd.weight").filter(|_| model.tensor("output.weight").is_none());
         Self {
             architecture: model.architecture.clone(),

@@ -28,7 +28,7 @@ mod writer;
 
 use command::Subcommand;
 
-use super::{Habits, Tool};
+use super::{Behaviour, Tool};
 
 pub static TOOL: Tool = Tool {
     name: "ollama",
@@ -38,9 +38,9 @@ pub static TOOL: Tool = Tool {
         Subcommand::Run(model) => run::read(command, model, host),
         Subcommand::Other => Ok(None),
     },
-    habits: |command| match Subcommand::of(command) {
-        Subcommand::Serve => Habits { has_workers: true, loads_later: true, ..Habits::default() },
-        Subcommand::Run(_) | Subcommand::Other => Habits { is_client: true, ..Habits::default() },
+    behaviour: |command| match Subcommand::of(command) {
+        Subcommand::Serve => Behaviour { has_workers: true, loads_later: true, ..Behaviour::default() },
+        Subcommand::Run(_) | Subcommand::Other => Behaviour { is_client: true, ..Behaviour::default() },
     },
     secret_flags: &[],
 };

@@ -1,9 +1,8 @@
 //! Ollama's own engine, before 0.30. It is built on ggml too, so llama.cpp's estimate serves with a few differences.
 
-use crate::estimate::Usage;
 use crate::estimate::ggml::{Override, Tensors};
 use crate::model::Model;
-use crate::request::Flash;
+use crate::request::{Flash, Usage};
 use crate::size::TIB;
 
 /// Several GPUs never form a pipeline. An override, even one that moves nothing, tells the estimate so.

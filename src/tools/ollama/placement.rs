@@ -1,10 +1,9 @@
 //! Where Ollama puts a model's layers, what it demands for them, and what they really take.
 
 use super::layout;
-use super::runner::{Engine, Runner};
-use crate::estimate::{GpuUse, Usage};
+use super::runner::{Runner, RunnerKind};
 use crate::machine::Gpu;
-use crate::request::Settings;
+use crate::request::{GpuUse, Settings, Usage};
 
 /// Each list is in the order of `Server::gpus`.
 pub struct Placement {
@@ -34,7 +33,7 @@ impl Runner {
             first = range.end;
             let fixed = self.fixed_demand(&run, gpu, &used);
             let demanded = match self.engine {
-                Engine::LlamaServer => used.itemised().saturating_sub(used.unseen_by_fitter),
+                RunnerKind::LlamaServer => used.itemised().saturating_sub(used.unseen_by_fitter),
                 _ if self.is_measured() => fixed + used.weights + used.cache,
                 _ => fixed + range.map(|layer| self.shape.guessed_layer(layer, &run)).sum::<u64>(),
             };
@@ -63,7 +62,7 @@ impl Runner {
         let excess_runtime = used.runtime.saturating_sub(self.server.held_back[gpu]);
         match self.engine {
             _ if demanded == 0 => 0,
-            Engine::LlamaServer => used.unseen_by_fitter,
+            RunnerKind::LlamaServer => used.unseen_by_fitter,
             _ => (used.itemised() - excess_runtime).saturating_sub(demanded),
         }
     }
@@ -71,7 +70,7 @@ impl Runner {
     /// The free bytes at which Ollama loads it beside another model, where less makes it unload that one.
     pub fn admitted_at(&self, settings: &Settings, whole: &Placement, headroom: u64) -> u64 {
         match self.engine {
-            Engine::LlamaServer => self.shape.predicted(self.applied(settings).context) / 4 * 5,
+            RunnerKind::LlamaServer => self.shape.predicted(self.applied(settings).context) / 4 * 5,
             _ => whole.demanded_with(|_| headroom),
         }
     }
@@ -84,13 +83,13 @@ impl Runner {
     }
 
     fn is_measured(&self) -> bool {
-        self.engine != Engine::LlamaRunner && self.server.release.measures()
+        self.engine != RunnerKind::LlamaRunner && self.server.release.measures()
     }
 
     /// The layers for each GPU, in the order of filling.
     fn divide(&self, run: &Settings, spread: bool) -> Vec<u32> {
         let (gpus, order) = (&self.server.gpus, &self.server.filling_order);
-        let is_server = self.engine == Engine::LlamaServer;
+        let is_server = self.engine == RunnerKind::LlamaServer;
         if gpus.len() < 2 || run.gpu_layers == 0 || (is_server && self.takes_one_gpu(run.context, spread)) {
             return vec![run.gpu_layers];
         }
@@ -122,7 +121,7 @@ impl Runner {
     /// What Ollama sets aside on a GPU before it places any layer there.
     fn fixed_demand(&self, run: &Settings, gpu: usize, used: &GpuUse) -> u64 {
         match self.engine {
-            Engine::LlamaServer => used.compute + used.runtime,
+            RunnerKind::LlamaServer => used.compute + used.runtime,
             _ if self.is_measured() => self.server.held_back[gpu] + used.compute,
             _ => self.server.held_back[gpu] + self.shape.guessed_graph(run) + self.shape.guessed_layer(0, run),
         }

@@ -10,10 +10,9 @@ use super::own_engine;
 use super::server::Server;
 use super::store::Installed;
 use crate::estimate::ggml::{Draft, Load, Prepared};
-use crate::estimate::{Usage, Workload};
 use crate::machine::Gpu;
-use crate::model::{Model, Role};
-use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, Settings};
+use crate::model::{Model, TensorRole};
+use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, Settings, Usage, Workload};
 use crate::size::{GIB, MIB};
 
 /// Architectures that get one slot, ever since Ollama's own engine took them on.
@@ -31,7 +30,7 @@ const LEAST_FIT_TARGET: u64 = 256 * MIB;
 const LARGER_BATCHES: [(u32, u64, u64, u64); 2] = [(2048, 32_768, 60, 2 * GIB), (1024, 4096, 75, 768 * MIB)];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Engine {
+pub enum RunnerKind {
     /// Before 0.30: llama.cpp as a library, with layers placed by a formula.
     LlamaRunner,
     /// Before 0.30, for the architectures that it implements.
@@ -51,7 +50,7 @@ pub struct Runner {
     pub forced: bool,
     /// The Modelfile's `num_ctx`.
     pub context: Option<u64>,
-    pub engine: Engine,
+    pub engine: RunnerKind,
     pub shape: Shape,
     pub server: Rc<Server>,
     batch: Option<u32>,
@@ -69,11 +68,11 @@ impl Runner {
     pub fn new(Installed { name, aliases, blob, mut parts, parameters }: Installed, server: &Rc<Server>) -> Self {
         let release = server.release;
         let engine = match release.own_engine(&parts.model.architecture) {
-            _ if release.has_llama_server() => Engine::LlamaServer,
-            Some(flash_by_default) if parts.projector.is_none() => Engine::Own { flash_by_default },
-            _ => Engine::LlamaRunner,
+            _ if release.has_llama_server() => RunnerKind::LlamaServer,
+            Some(flash_by_default) if parts.projector.is_none() => RunnerKind::Own { flash_by_default },
+            _ => RunnerKind::LlamaRunner,
         };
-        let is_own = matches!(engine, Engine::Own { .. });
+        let is_own = matches!(engine, RunnerKind::Own { .. });
         let shape = Shape::of(&parts.model);
         let encoder_bytes = encoder_bytes(parts.projector.as_ref().unwrap_or(&parts.model));
         let own_encoder = is_own.then(|| own_engine::adapt(Rc::make_mut(&mut parts.model), encoder_bytes)).flatten();
@@ -85,13 +84,13 @@ impl Runner {
         // It computes one row of logits, for which no GPU borrows the output matrix.
         load.op_offload = !is_own;
         load.overrides.extend(is_own.then_some(own_engine::NO_PIPELINE));
-        load.full_windows = engine == Engine::LlamaRunner;
+        load.full_windows = engine == RunnerKind::LlamaRunner;
         // Before 0.30, Ollama refuses a model whose layers on the CPU outgrow RAM.
-        load.mapped = engine == Engine::LlamaServer;
+        load.mapped = engine == RunnerKind::LlamaServer;
         load.embeddings = load.model.is_embedding;
         load.projector = parts.projector;
         load.adapters = parts.adapters;
-        load.draft = parts.draft.filter(|_| engine == Engine::LlamaServer).map(|draft| {
+        load.draft = parts.draft.filter(|_| engine == RunnerKind::LlamaServer).map(|draft| {
             let (gpu_layers, gpu_indices) = (draft.layers, (0..gpus.len()).collect());
             Box::new(Draft { load: plain(draft), gpu_layers, gpu_indices, cache: None, context: None })
         });
@@ -127,7 +126,7 @@ impl Runner {
 
     /// Before 0.30, Ollama holds flash attention, and with it a quantised cache, back from some models.
     fn is_allowed_flash(&self) -> bool {
-        self.engine == Engine::LlamaServer || (self.shape.allows_flash() && !self.load.embeddings)
+        self.engine == RunnerKind::LlamaServer || (self.shape.allows_flash() && !self.load.embeddings)
     }
 
     /// Whether it still loads when the server is set to this cache type.
@@ -141,7 +140,7 @@ impl Runner {
 
     /// What Ollama leaves free for it, in the environment as typed.
     pub fn headroom(&self) -> u64 {
-        let default = if self.engine == Engine::LlamaServer { DEFAULT_FIT_TARGET + self.encoder_bytes } else { 0 };
+        let default = if self.engine == RunnerKind::LlamaServer { DEFAULT_FIT_TARGET + self.encoder_bytes } else { 0 };
         self.server.headroom.unwrap_or(default)
     }
 
@@ -161,16 +160,16 @@ impl Runner {
     pub fn applied(&self, settings: &Settings) -> Settings {
         let (model, context) = (&self.load.model, self.slot_context(settings));
         let is_listed = SINGLE_SLOT.iter().any(|family| model.architecture.starts_with(family));
-        let single = self.load.embeddings || (is_listed && self.engine != Engine::LlamaRunner);
+        let single = self.load.embeddings || (is_listed && self.engine != RunnerKind::LlamaRunner);
         let slots = if single { 1 } else { settings.slots };
         let cells = MAX_CONTEXT.min(context * u64::from(slots));
         let flash = self.flash(settings.flash);
-        let keeps_cache = flash == Flash::On || self.engine == Engine::LlamaServer;
+        let keeps_cache = flash == Flash::On || self.engine == RunnerKind::LlamaServer;
         let batch = match self.engine {
-            Engine::LlamaServer if self.load.embeddings => self.batch.map_or(EMBEDDING_BATCH, u64::from),
+            RunnerKind::LlamaServer if self.load.embeddings => self.batch.map_or(EMBEDDING_BATCH, u64::from),
             // The whole input is one batch.
-            Engine::LlamaRunner if self.load.embeddings => context,
-            Engine::Own { .. } if !self.has_cache() => context,
+            RunnerKind::LlamaRunner if self.load.embeddings => context,
+            RunnerKind::Own { .. } if !self.has_cache() => context,
             _ => self.batch.or_else(|| self.larger_batch(cells, settings)).unwrap_or(settings.batch).into(),
         };
         Settings {
@@ -185,9 +184,9 @@ impl Runner {
 
     fn flash(&self, asked: Flash) -> Flash {
         match (self.engine, asked) {
-            (Engine::LlamaServer, _) => asked,
-            (Engine::LlamaRunner, Flash::Auto) if self.server.release.has_automatic_flash() => Flash::Auto,
-            (Engine::Own { flash_by_default: true }, Flash::Auto) | (_, Flash::On) if self.is_allowed_flash() => {
+            (RunnerKind::LlamaServer, _) => asked,
+            (RunnerKind::LlamaRunner, Flash::Auto) if self.server.release.has_automatic_flash() => Flash::Auto,
+            (RunnerKind::Own { flash_by_default: true }, Flash::Auto) | (_, Flash::On) if self.is_allowed_flash() => {
                 Flash::On
             }
             _ => Flash::Off,
@@ -195,7 +194,7 @@ impl Runner {
     }
 
     fn larger_batch(&self, cells: u64, settings: &Settings) -> Option<u32> {
-        if self.engine != Engine::LlamaServer || settings.flash == Flash::Off {
+        if self.engine != RunnerKind::LlamaServer || settings.flash == Flash::Off {
             return None;
         }
         let gpus = if self.takes_one_gpu(cells, settings.split.is_some()) { 1 } else { self.load.gpus.len() };
@@ -235,5 +234,5 @@ impl Runner {
 }
 
 fn encoder_bytes(model: &Model) -> u64 {
-    model.tensors.iter().filter(|tensor| tensor.role == Role::Encoder).map(|tensor| tensor.bytes).sum()
+    model.tensors.iter().filter(|tensor| tensor.role == TensorRole::Encoder).map(|tensor| tensor.bytes).sum()
 }

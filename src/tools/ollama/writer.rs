@@ -31,7 +31,7 @@ pub fn job(typed: &CommandLine, selection: Selection, audience: Audience, model:
     let mut request = selection.request();
     // Where every model spills, the closest is made to spill as little as it can.
     let spills = selection.staying.is_empty() && selection.left_out.first().is_some_and(|closest| !closest.forced);
-    request.levers.layers = spills && audience == Audience::Server;
+    request.allowed.layers = spills && audience == Audience::Server;
     let writer = Environment { typed: typed.clone(), selection, audience };
     let outcome = plan::plan(&request, &writer.selection.policy);
     // The server is of use even if none of its models is, so a refusal is only advice.

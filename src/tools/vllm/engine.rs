@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::flags::Flags;
 use super::model::Model;
-use super::placement::Placement;
+use super::placement::Parallelism;
 use super::release::Release;
 use crate::env::Env;
 use crate::estimate::paged::{Engine, Parallel, Sizing};
@@ -12,7 +12,7 @@ use crate::machine::Vendor;
 use crate::model::checkpoint::{Mixer, Weights};
 use crate::size::{GIB, LARGEST};
 
-pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Release, env: &Env) -> Result<Engine> {
+pub fn read(flags: &Flags, model: &Model, placement: &Parallelism, release: Release, env: &Env) -> Result<Engine> {
     ensure!(
         flags.count("--offload-group-size", 0..=u64::MAX)?.unwrap_or(0) == 0,
         "`--offload-group-size` is not understood"
@@ -59,7 +59,7 @@ pub fn read(flags: &Flags, model: &Model, placement: &Placement, release: Releas
     })
 }
 
-fn saving_mixers(placement: &Placement, release: Release) -> Vec<Mixer> {
+fn saving_mixers(placement: &Parallelism, release: Release) -> Vec<Mixer> {
     let mut mixers = vec![Mixer::Mamba2];
     if placement.gpus.iter().any(|gpu| gpu.capability >= Some(90)) {
         mixers.extend([Mixer::GatedDelta, Mixer::KimiDelta]);

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Program, yaml};
+use super::{EntryPoint, yaml};
 use crate::command::CommandLine;
 use crate::tools::argparse::{self, Arity, Given, Grammar, Parsed, Table};
 
@@ -86,15 +86,15 @@ const MAX_NAME: usize = 40;
 pub struct Flags {
     pub typed: Parsed,
     file: Parsed,
-    program: Program,
+    program: EntryPoint,
 }
 
 impl Flags {
-    pub fn read(command: &CommandLine, program: Program, skip: usize) -> Result<Self> {
+    pub fn read(command: &CommandLine, program: EntryPoint, skip: usize) -> Result<Self> {
         let grammar = grammar();
         let typed = grammar.parse(command, skip)?;
         let parse_file = |path: &Path| {
-            let words = yaml::read(path, program == Program::ApiServer)?;
+            let words = yaml::read(path, program == EntryPoint::ApiServer)?;
             let entries = CommandLine { args: words.into_iter().map(Into::into).collect(), ..CommandLine::default() };
             grammar.parse(&entries, 0).with_context(|| path.display().to_string())
         };
@@ -112,7 +112,7 @@ impl Flags {
 
     /// The older entry point accepts a model that is not behind `--model`, and then does not load it.
     pub fn ignores_positional(&self) -> bool {
-        self.program == Program::ApiServer && self.positional().is_some()
+        self.program == EntryPoint::ApiServer && self.positional().is_some()
     }
 
     /// Each unknown flag that looks like one that changes memory, with that one.
@@ -127,7 +127,7 @@ impl Flags {
     }
 
     pub fn model(&self) -> &OsStr {
-        let positional = self.positional().filter(|_| self.program == Program::Cli);
+        let positional = self.positional().filter(|_| self.program == EntryPoint::Cli);
         positional.or(self.word("--model")).unwrap_or(DEFAULT_MODEL.as_ref())
     }
 
@@ -245,7 +245,7 @@ mod tests {
     }
 
     fn flags(words: impl IntoIterator<Item = String>) -> Result<Flags> {
-        Flags::read(&CommandLine::new(["vllm".into()].into_iter().chain(words)), Program::Cli, 0)
+        Flags::read(&CommandLine::new(["vllm".into()].into_iter().chain(words)), EntryPoint::Cli, 0)
     }
 
     #[test]

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::engine;
 use super::flags::Flags;
 use super::model::Model;
-use super::placement::Placement;
+use super::placement::Parallelism;
 use super::release::Release;
 use super::write::Writer;
 use crate::env::Env;
@@ -23,12 +23,12 @@ use crate::tools::{Host, Job};
 /// How the names of the cache types of at most 8 bits start.
 const SMALL_CACHES: [&str; 7] = ["fp8", "int8", "int4", "nvfp4", "octave", "turboquant", "ultraquant"];
 
-/// Everything that the settings, the levers and the notes depend on.
+/// Everything that the settings, the allowed and the notes depend on.
 pub struct Launch<'a> {
     pub flags: &'a Flags,
     pub model: &'a Architecture,
     pub engine: &'a Engine,
-    pub placement: &'a Placement,
+    pub placement: &'a Parallelism,
     pub release: Release,
     pub release_is_assumed: bool,
     /// The cards come from `--vram`, so their real size is unknown.
@@ -38,7 +38,7 @@ pub struct Launch<'a> {
 
 /// `installed` is `None` for an installation of unknown version.
 pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Option<Job>> {
-    let Some(placement) = Placement::read(&flags, host)? else { return Ok(None) };
+    let Some(placement) = Parallelism::read(&flags, host)? else { return Ok(None) };
 
     let release = installed.unwrap_or(Release::CAUTIOUS);
     let model = Model::read(&flags, host)?;
@@ -60,11 +60,11 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Opti
         env: host.env,
     };
     let asked = launch.settings(host.options.policy.min_context)?;
-    let levers = launch.levers(&asked, &workload);
+    let allowed = launch.allowed(&asked, &workload);
     let (rough, longest) = (launch.roughness(), launch.longest());
     let auto_length = rough.is_some() && release >= Release::AUTO_LENGTH && !engine.whole_prompts;
     let (layers, gpus) = (asked.gpu_layers, placement.gpus.clone());
-    let request = Request { asked, levers, gpus, ram: machine.ram, workload: Box::new(workload), layers, rough };
+    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Box::new(workload), layers, rough };
     let short = !Budget::new(&request, &host.options.policy).gpus_hold(&request.workload.usage(&request.asked));
     let mut notes = launch.notes(&request.asked, short);
     notes.extend(model.weights.incomplete.map(Note::Incomplete));

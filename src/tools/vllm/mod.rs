@@ -1,8 +1,8 @@
 //! `vllm serve`, and its `python -m` and `uv run` forms.
 
+mod allowed;
 mod engine;
 mod flags;
-mod levers;
 mod load;
 mod model;
 mod placement;
@@ -18,16 +18,16 @@ use flags::Flags;
 use release::Release;
 
 use super::argparse::python::{self, Target};
-use super::uv::Run;
-use super::{Habits, Host, Job, Tool};
+use super::{Behaviour, Host, Job, Tool};
 use crate::command::CommandLine;
 use crate::env::Env;
+use crate::uv::Run;
 
 pub static TOOL: Tool = Tool {
     name: "vllm",
     recognises: |command| entry(command).is_some(),
     read,
-    habits,
+    behaviour,
     secret_flags: &["--api-key", "--hf-token"],
 };
 
@@ -45,14 +45,14 @@ const OUT_OF_MEMORY: &[&str] = &[
 
 /// The two programs that start a server. They take the same flags, but read a few differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Program {
+enum EntryPoint {
     Cli,
     ApiServer,
 }
 
 enum Purpose<'a> {
     /// With the number of arguments before the flags.
-    Serve(Program, usize),
+    Serve(EntryPoint, usize),
     /// Loads a model in a way that the estimate does not cover.
     Other(&'a str),
     /// With its first word, which is no subcommand.
@@ -61,31 +61,31 @@ enum Purpose<'a> {
 }
 
 /// Which of vLLM's programs the command starts, and how many arguments it takes to say so.
-fn entry(command: &CommandLine) -> Option<(Program, usize)> {
+fn entry(command: &CommandLine) -> Option<(EntryPoint, usize)> {
     let Some(Run { command: inner, .. }) = Run::of(command) else { return direct_entry(command) };
     let (program, skip) = direct_entry(&inner)?;
     Some((program, command.args.len() + skip - inner.args.len()))
 }
 
-fn direct_entry(command: &CommandLine) -> Option<(Program, usize)> {
+fn direct_entry(command: &CommandLine) -> Option<(EntryPoint, usize)> {
     if command.name() == "vllm" {
-        return Some((Program::Cli, 0));
+        return Some((EntryPoint::Cli, 0));
     }
     match python::target(command)? {
-        (Target::Module("vllm.entrypoints.openai.api_server"), skip) => Some((Program::ApiServer, skip)),
-        (Target::Module("vllm.entrypoints.cli.main"), skip) => Some((Program::Cli, skip)),
-        (Target::Script(script), skip) if script.ends_with("vllm") => Some((Program::Cli, skip)),
+        (Target::Module("vllm.entrypoints.openai.api_server"), skip) => Some((EntryPoint::ApiServer, skip)),
+        (Target::Module("vllm.entrypoints.cli.main"), skip) => Some((EntryPoint::Cli, skip)),
+        (Target::Script(script), skip) if script.ends_with("vllm") => Some((EntryPoint::Cli, skip)),
         _ => None,
     }
 }
 
 fn purpose(command: &CommandLine) -> Purpose<'_> {
     let known = entry(command);
-    let (program, skip) = known.unwrap_or((Program::Cli, 0));
+    let (program, skip) = known.unwrap_or((EntryPoint::Cli, 0));
     let words: Vec<_> = command.args[skip..].iter().map(|word| OsStr::to_str(word).unwrap_or_default()).collect();
     let is_help = |word: &&str| matches!(word.split('=').next(), Some("-h" | "--help"));
     let purpose = match (program, &words[..]) {
-        (Program::ApiServer, _) => Purpose::Serve(program, skip),
+        (EntryPoint::ApiServer, _) => Purpose::Serve(program, skip),
         (_, ["serve", ..]) => Purpose::Serve(program, skip + 1),
         (_, ["chat" | "complete" | "collect-env" | "download-kernels" | "launch" | "-v" | "--version", ..])
         | (_, ["bench" | "snapshot"] | ["bench", "serve", ..] | ["snapshot", "inspect", ..]) => Purpose::NoModel,
@@ -133,9 +133,11 @@ fn is_on(env: &Env, variable: &str) -> bool {
     env.text(variable).map(str::trim).is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"))
 }
 
-fn habits(command: &CommandLine) -> Habits {
+fn behaviour(command: &CommandLine) -> Behaviour {
     match purpose(command) {
-        Purpose::NoModel => Habits::default(),
-        _ => Habits { has_workers: true, out_of_memory: OUT_OF_MEMORY, fails_with_zero: true, ..Habits::default() },
+        Purpose::NoModel => Behaviour::default(),
+        _ => {
+            Behaviour { has_workers: true, out_of_memory: OUT_OF_MEMORY, fails_with_zero: true, ..Behaviour::default() }
+        }
     }
 }

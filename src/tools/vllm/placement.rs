@@ -10,7 +10,7 @@ use crate::tools::Host;
 /// For each kind of parallelism, and for machines.
 const MAX_WAYS: u64 = 1024;
 
-pub struct Placement {
+pub struct Parallelism {
     pub parallel: Parallel,
     pub gpus: Vec<Gpu>,
     /// The visible cards after those, where this machine runs all ranks and vLLM takes the first cards.
@@ -21,7 +21,7 @@ pub struct Placement {
     pub ray: bool,
 }
 
-impl Placement {
+impl Parallelism {
     /// `None`: this machine only answers requests, and the engines run elsewhere.
     pub fn read(flags: &Flags, host: &Host) -> Result<Option<Self>> {
         let ways = |name| anyhow::Ok(flags.count(name, 1..=MAX_WAYS)?.unwrap_or(1));

@@ -14,14 +14,14 @@ use std::time::Duration;
 use anyhow::Result;
 pub use dispatch::Dispatcher;
 use jiff::Timestamp;
-pub use program::Program;
+pub use program::AlertCommand;
 pub use pushover::Pushover;
 pub use telegram::Telegram;
 pub use webhook::Webhook;
 
 use super::Config;
 use crate::env::Env;
-use crate::report::terminal::plain;
+use crate::terminal::plain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected a line for the shell, or a list of a program and its arguments")]
-pub enum Program {
+pub enum AlertCommand {
     Shell(String),
     Words(Vec<String>),
 }
@@ -28,7 +28,7 @@ struct Open {
     args: Vec<String>,
 }
 
-impl Program {
+impl AlertCommand {
     pub(super) fn open(&self) -> Result<Box<dyn Channel>> {
         let (program, args) = match self {
             Self::Shell(line) => ("/bin/sh".into(), vec!["-c".into(), line.clone()]),

@@ -5,13 +5,10 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use fastrand::Rng;
-use vramguard::command::CommandLine;
-use vramguard::env::Env;
-use vramguard::options::Options;
-use vramguard::plan::{self, Knob, Policy};
-use vramguard::request::{Flash, Settings};
-use vramguard::size::{GIB, MIB};
-use vramguard::tools::{Host, Job, kobold};
+use vramguard::internals::{
+    CommandLine, Env, Flash, GIB, Host, Job, Knob, KoboldRelease, MIB, Options, Policy, Settings, Tool, kobold_grammar,
+    plan,
+};
 
 use super::{FIXTURES, machine, release};
 use crate::support::Sandbox;
@@ -37,7 +34,7 @@ fn command(sandbox: &Sandbox, version: &str, args: &str) -> CommandLine {
 
 fn read(command: &CommandLine, vram: &[u64]) -> anyhow::Result<Option<Job>> {
     let options = Options { vram: Some(vram.into()), ..Options::default() };
-    (kobold::TOOL.read)(command, &Host::new(&Env::default(), &options, None, Duration::ZERO))
+    (Tool::named("koboldcpp").unwrap().read)(command, &Host::new(&Env::default(), &options, None, Duration::ZERO))
 }
 
 /// In the words of `launcher.tsv`.
@@ -45,7 +42,7 @@ fn describe(job: &Job) -> String {
     let (request, asked) = (&job.request, &job.request.asked);
     let gpus: Vec<_> = request.gpus.iter().map(|gpu| gpu.id.trim_start_matches("assumed-")).collect();
     let gpus = if gpus.is_empty() { "none".into() } else { gpus.join(",") };
-    let layers = request.levers.fitter.as_ref().map_or(asked.gpu_layers.to_string(), |_| "autofit".into());
+    let layers = request.allowed.fitter.as_ref().map_or(asked.gpu_layers.to_string(), |_| "autofit".into());
     let (model, Settings { context, batch, .. }) = (job.model.rsplit('/').next().unwrap(), asked);
     let words = [
         Some(format!(
@@ -66,7 +63,7 @@ fn each_release_has_the_flags_of_its_real_parser_and_no_others() {
     let table = std::fs::read_to_string(format!("{FIXTURES}/flags.tsv")).unwrap();
     let rows: Vec<Vec<&str>> = table.lines().map(|line| line.split('\t').collect()).collect();
     for minor in 76..=115 {
-        let grammar = kobold::flags::grammar(kobold::release::Release(minor));
+        let grammar = kobold_grammar(KoboldRelease(minor));
         let applies = |row: &&Vec<&str>| (row[2].parse().unwrap()..=row[3].parse().unwrap()).contains(&minor);
         let mut real = BTreeMap::new();
         for row in rows.iter().filter(applies) {
@@ -120,7 +117,7 @@ fn a_rewritten_command_asks_for_its_plan_and_is_not_rewritten_again() {
         let vram: Vec<_> = (0..rng.usize(1..=2)).map(|_| rng.u64(4000..24000) * MIB).collect();
         let rewrite = |command: &CommandLine| {
             let job = read(command, &vram).unwrap().unwrap();
-            let mut plan = plan::plan(&job.request, &Policy::default()).ok()?;
+            let mut plan = plan(&job.request, &Policy::default()).ok()?;
             job.writer.amend(&mut plan);
             Some((job.writer.write(&plan).command, plan, job))
         };

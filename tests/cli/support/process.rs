@@ -12,7 +12,7 @@ use nix::libc;
 use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname, unlockpt};
 use nix::sys::signal::{self, SigHandler, Signal, kill, killpg};
 use nix::unistd::Pid;
-use vramguard::launch::process::Process;
+use vramguard::internals::Process;
 
 use super::fake_tool::{FakeTool, wait_until};
 use super::gguf::Gguf;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 /// Long, since it only runs out when a test fails.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -129,7 +129,7 @@ impl Server {
     /// All requests, once there are at least `count`.
     pub fn wait_for(&self, count: usize) -> Vec<Request> {
         let (log, arrived) = &*self.log;
-        let (requests, _) = arrived.wait_timeout_while(log.lock().unwrap(), PATIENCE, |log| log.len() < count).unwrap();
+        let (requests, _) = arrived.wait_timeout_while(log.lock().unwrap(), TIMEOUT, |log| log.len() < count).unwrap();
         assert!(requests.len() >= count, "expected {count} requests, got {requests:#?}");
         requests.clone()
     }

@@ -7,9 +7,9 @@ use clap::Command;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-use crate::cli::help::{SECTIONS, USAGE};
+use super::help::{SECTIONS, USAGE};
 use crate::options::SETTINGS;
-use crate::report::terminal::print;
+use crate::terminal::print;
 
 pub fn run(grammar: Command) -> Result<ExitCode> {
     let mut grammar = grammar.disable_help_subcommand(true);

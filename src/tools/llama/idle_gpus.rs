@@ -1,14 +1,14 @@
 //! Under `-sm none` the model stays on one GPU, but llama-server still makes a driver context on each of the others.
 
-use crate::estimate::{GpuUse, Usage, Workload, runtime};
+use crate::estimate::runtime;
 use crate::machine::Gpu;
-use crate::request::{Request, Settings};
+use crate::request::{GpuUse, Request, Settings, Usage, Workload};
 
-struct WithBystanders {
+struct WithIdleGpus {
     model: Box<dyn Workload>,
     split: Option<Vec<f32>>,
     /// Each one's place among all the GPUs, in rising order, and its context.
-    bystanders: Vec<(usize, u64)>,
+    idle_gpus: Vec<(usize, u64)>,
 }
 
 /// Adds each GPU at its place, in rising order.
@@ -16,20 +16,20 @@ pub fn add(mut request: Request, gpus: Vec<(usize, Gpu)>) -> Request {
     if gpus.is_empty() {
         return request;
     }
-    let bystanders = gpus.iter().map(|(place, gpu)| (*place, runtime::context(gpu))).collect();
+    let idle_gpus = gpus.iter().map(|(place, gpu)| (*place, runtime::context(gpu))).collect();
     for (place, gpu) in gpus {
         request.gpus.insert(place, gpu);
-        request.levers.fitter.iter_mut().for_each(|fitter| fitter.margins.insert(place, 0));
+        request.allowed.fitter.iter_mut().for_each(|fitter| fitter.margins.insert(place, 0));
     }
-    request.levers.split = false;
+    request.allowed.split = false;
     let split = request.asked.split.take();
-    Request { workload: Box::new(WithBystanders { model: request.workload, split, bystanders }), ..request }
+    Request { workload: Box::new(WithIdleGpus { model: request.workload, split, idle_gpus }), ..request }
 }
 
-impl Workload for WithBystanders {
+impl Workload for WithIdleGpus {
     fn usage(&self, settings: &Settings) -> Usage {
         let mut usage = self.model.usage(&Settings { split: self.split.clone(), ..settings.clone() });
-        for &(place, runtime) in &self.bystanders {
+        for &(place, runtime) in &self.idle_gpus {
             usage.gpus.insert(place, GpuUse { runtime, ..GpuUse::default() });
         }
         usage

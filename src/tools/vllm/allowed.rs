@@ -4,7 +4,7 @@ use super::load::Launch;
 use super::release::Release;
 use crate::estimate::paged::{Paged, Sizing};
 use crate::machine::{Gpu, Vendor};
-use crate::request::{BatchLever, CacheType, ContextLever, Levers, Origin, Settings, ShareLever};
+use crate::request::{AllowedChanges, BatchLimits, CacheType, ContextLimits, Origin, Settings, ShareLimits};
 
 /// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
 const CONTEXT_STEP: u64 = 4096;
@@ -13,23 +13,23 @@ const LEAST_BATCH: u32 = 512;
 const HIGHEST_SHARE: f64 = 95.0;
 
 impl Launch<'_> {
-    pub fn levers(&self, asked: &Settings, workload: &Paged) -> Levers {
+    pub fn allowed(&self, asked: &Settings, workload: &Paged) -> AllowedChanges {
         let is_cap = self.engine.sizing == Sizing::Free;
         let highest = if is_cap { 100.0 } else { HIGHEST_SHARE };
-        let share = asked.share.map(|_| ShareLever { highest, must_be_free: !is_cap && !self.assumed });
+        let share = asked.share.map(|_| ShareLimits { highest, must_be_free: !is_cap && !self.assumed });
         // Each rank works out its own pool from its share. On everything else they have to agree.
         if self.placement.distributed {
-            return Levers { share, ..Levers::default() };
+            return AllowedChanges { share, ..AllowedChanges::default() };
         }
         let gpus = &self.placement.gpus;
         let origin = if self.flags.word("--max-model-len").is_some() { Origin::Typed } else { Origin::Default };
-        let context = ContextLever { origin, divided: false, step: CONTEXT_STEP };
+        let context = ContextLimits { origin, divided: false, step: CONTEXT_STEP };
         let least = LEAST_BATCH.max(asked.slots);
-        let batch = BatchLever { default: self.default_batch_and_slots().0.max(least), least };
+        let batch = BatchLimits { default: self.default_batch_and_slots().0.max(least), least };
         // Of the weights that may be offloaded, a user's own choice is not sized.
         let can_offload =
             !gpus.is_empty() && !gpus.iter().any(|gpu| gpu.shares_ram) && !self.flags.has("--cpu-offload-params");
-        Levers {
+        AllowedChanges {
             context: Some(context).filter(|_| !self.engine.fits_own_length),
             // Serving many sequences at once is what vLLM is chosen for, so even its default counts as a wish.
             slots: (!self.flags.has("--max-num-active-seqs")).then_some(Origin::Typed),
@@ -38,7 +38,7 @@ impl Launch<'_> {
             graphs: !gpus.is_empty(),
             offload_gib: if can_offload { workload.most_offload_gib() } else { 0 },
             share,
-            ..Levers::default()
+            ..AllowedChanges::default()
         }
     }
 

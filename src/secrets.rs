@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use crate::command::CommandLine;
-use crate::tools::{TOOLS, Tool};
 
 const HIDDEN: &str = "***";
 /// argparse takes any unique prefix of a flag. Shorter ones than this are never unique.
@@ -12,14 +11,13 @@ const SHORTEST_PREFIX: usize = 5;
 /// Flags in their own right, which only look like the start of a secret one.
 const NOT_PREFIXES: [&str; 2] = ["--admin", "--agent"];
 
-/// The command with its secrets replaced. Without a tool, every tool's secret flags count.
-pub fn hidden(command: &CommandLine, tool: Option<&Tool>) -> CommandLine {
-    let tools = tool.as_ref().map_or(&TOOLS[..], std::slice::from_ref);
+/// The command with its secrets replaced.
+pub fn hidden(command: &CommandLine, secret_flags: &[&str]) -> CommandLine {
     let is_secret = |name: &str| {
         let name = name.replace('_', "-");
         let is_prefix = name.len() >= SHORTEST_PREFIX && !NOT_PREFIXES.contains(&name.as_str());
         let matches = |flag: &&str| **flag == name || (is_prefix && flag.starts_with(&name));
-        tools.iter().flat_map(|tool| tool.secret_flags).any(matches)
+        secret_flags.iter().any(matches)
     };
     // How many words have followed a secret flag.
     let mut values_seen = None;
@@ -58,7 +56,7 @@ mod tests {
     use super::*;
 
     fn shown(line: &str) -> String {
-        let command = hidden(&CommandLine::new(line.split(' ')), Tool::named("llama-server"));
+        let command = hidden(&CommandLine::new(line.split(' ')), &["--api-key", "-hft"]);
         command.words().map(|word| word.to_str().unwrap()).collect::<Vec<_>>().join(" ")
     }
 

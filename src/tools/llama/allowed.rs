@@ -7,22 +7,22 @@ use super::build::Build;
 use super::flags::Role;
 use super::settings::{self, Slots};
 use crate::estimate::ggml::{Load, Spread};
-use crate::request::{ContextLever, Fitter, Levers, MAX_CONTEXT, Origin, Settings};
+use crate::request::{AllowedChanges, ContextLimits, Fitter, MAX_CONTEXT, Origin, Settings};
 use crate::size::MIB;
 use crate::tools::ggml::{self, CONTEXT_STEP};
 
 const DEFAULT_FIT_TARGET_MIB: u32 = 1024;
 
-pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots: Slots) -> Result<Levers> {
+pub fn changes(args: &Args, build: &Build, load: &Load, asked: &Settings, slots: Slots) -> Result<AllowedChanges> {
     let has = |role| build.with_role(role).is_some();
     let on_gpu = !load.gpus.is_empty();
     let context_typed = args.last(Role::Context).or(args.last(Role::ContextPerSlot)).is_some();
     let context_origin = if context_typed { Origin::Typed } else { Origin::Default };
     let moves_experts = on_gpu && (has(Role::Experts) || has(Role::Override));
-    Ok(Levers {
+    Ok(AllowedChanges {
         split: has(Role::Split) && load.spread == Spread::Layers,
         flash: has(Role::Flash) && load.supports_flash() && args.is_on(Role::Flash) != Some(false),
-        context: Some(ContextLever { origin: context_origin, divided: slots.divided, step: CONTEXT_STEP }),
+        context: Some(ContextLimits { origin: context_origin, divided: slots.divided, step: CONTEXT_STEP }),
         useful_context: useful_context(args, build, load, slots),
         least_context: args.number(Role::FitContext, 0..=MAX_CONTEXT as i64)?.filter(|_| !context_typed).unwrap_or(0)
             as u64,
@@ -31,13 +31,13 @@ pub fn offered(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
         caches_need_flash: true,
         experts: if moves_experts { load.model.expert_blocks } else { 0 },
         // An input to embed must fit one batch.
-        batch: (has(Role::MicroBatch) && !load.embeddings).then_some(ggml::batch_lever(load)),
+        batch: (has(Role::MicroBatch) && !load.embeddings).then_some(ggml::batch_limits(load)),
         projector: on_gpu && load.projector.is_some() && has(Role::ProjectorOnGpu),
         layers: on_gpu && has(Role::Layers),
         cache_to_ram: on_gpu && has(Role::CacheOnGpu),
         fitter: fitter(args, build, load, asked)?,
         typed_margins: args.last(Role::FitTarget).is_some(),
-        ..Levers::default()
+        ..AllowedChanges::default()
     })
 }
 

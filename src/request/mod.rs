@@ -1,6 +1,8 @@
 //! What a command asks for, in terms that every tool shares. No flag name gets past this point.
 
-use crate::estimate::Workload;
+mod usage;
+
+pub use self::usage::{Alone, GpuUse, Lineup, RamUse, Usage, Workload};
 use crate::machine::{Gpu, Ram};
 
 /// The longest context, and the most slots or tokens in a batch, that an adapter accepts.
@@ -12,7 +14,7 @@ pub const MAX_BATCH: u32 = 1 << 24;
 pub struct Request {
     /// What the command does as typed, with the tool's defaults filled in.
     pub asked: Settings,
-    pub levers: Levers,
+    pub allowed: AllowedChanges,
     /// The GPUs that the tool would use, in its order. Empty: it runs on the CPU.
     pub gpus: Vec<Gpu>,
     /// `None` skips the RAM check.
@@ -137,11 +139,11 @@ impl CacheType {
 
 /// The changes that this tool, model and GPU allow. The default allows none.
 #[derive(Clone, Debug, Default)]
-pub struct Levers {
+pub struct AllowedChanges {
     pub split: bool,
     /// Flash attention can be turned on. False when the user turned it off.
     pub flash: bool,
-    pub context: Option<ContextLever>,
+    pub context: Option<ContextLimits>,
     /// The tool allocates a longer context, but gives no request more of it.
     pub useful_context: Option<u64>,
     /// The command itself asks for no less.
@@ -153,7 +155,7 @@ pub struct Levers {
     pub caches_need_flash: bool,
     /// The most leading blocks whose experts can move to RAM; 0 for a dense model.
     pub experts: u32,
-    pub batch: Option<BatchLever>,
+    pub batch: Option<BatchLimits>,
     pub projector: bool,
     pub graphs: bool,
     pub layers: bool,
@@ -161,7 +163,7 @@ pub struct Levers {
     pub cache_to_ram: bool,
     /// The most that `Settings::offloaded_gib` can be.
     pub offload_gib: u32,
-    pub share: Option<ShareLever>,
+    pub share: Option<ShareLimits>,
     pub fitter: Option<Fitter>,
     /// The command sets the fitter's margins, so a plan leaves them free.
     pub typed_margins: bool,
@@ -175,7 +177,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct ContextLever {
+pub struct ContextLimits {
     pub origin: Origin,
     /// Each slot gets only `context / slots` tokens.
     pub divided: bool,
@@ -184,14 +186,14 @@ pub struct ContextLever {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct BatchLever {
+pub struct BatchLimits {
     pub default: u32,
     /// The ladder halves the batch as far as this.
     pub least: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct ShareLever {
+pub struct ShareLimits {
     /// The percentage past which it is never raised.
     pub highest: f64,
     /// The tool starts only if all of its share is free. Otherwise a share is never too high.

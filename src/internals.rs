@@ -1,0 +1,26 @@
+//! What the tests and the fuzzer reach into. Items are named one by one, so that the dead-code lint sees the rest.
+
+pub use crate::command::CommandLine;
+pub use crate::env::Env;
+pub use crate::estimate::ggml::{Load, Override, Spread, Tensors};
+pub use crate::guard::{Circumstances, Guard, Judgement};
+pub use crate::launch::process::Process;
+pub use crate::machine::Gpu;
+pub use crate::model::gguf::parse as parse_gguf;
+pub use crate::model::hub::{CacheLayout, Hub};
+pub use crate::model::source::Source;
+pub use crate::options::{Mode, Options, SETTINGS, Sources};
+pub use crate::plan::{Budget, Keep, Knob, Margin, Plan, Policy, plan};
+pub use crate::report::breakdown::tables as report_tables;
+pub use crate::report::json::Report as JsonReport;
+pub use crate::report::summary::{Occasion, lines as report_lines};
+pub use crate::request::{
+    CacheType, CacheTypes, Flash, GpuUse, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Settings, Usage, Workload,
+};
+pub use crate::size::{GIB, KIB, MIB};
+pub use crate::tools::kobold::flags::grammar as kobold_grammar;
+pub use crate::tools::kobold::release::Release as KoboldRelease;
+pub use crate::tools::llama::args::Args as LlamaArgs;
+pub use crate::tools::llama::build::Build as LlamaBuild;
+pub use crate::tools::lm_studio::library::{Entry as LmsEntry, listed as lms_listing};
+pub use crate::tools::{Host, Job, TOOLS, Tool};

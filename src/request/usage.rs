@@ -1,0 +1,77 @@
+//! What a load takes of each device.
+
+use super::Settings;
+
+/// A model loaded in one tool, with everything fixed but the settings.
+pub trait Workload {
+    /// The ladder calls this some thousand times on several GPUs, so it should take microseconds.
+    fn usage(&self, settings: &Settings) -> Usage;
+
+    /// Why the tool would not start with these settings however much memory is free, as in "needs …, but …".
+    fn objection(&self, _settings: &Settings) -> Option<String> {
+        None
+    }
+
+    /// For a tool that loads models by name, one at a time, under the same settings.
+    fn lineup(&self, _settings: &Settings) -> Option<Lineup> {
+        None
+    }
+}
+
+pub struct Lineup {
+    /// Those that `Workload::usage` answers for.
+    pub models: Vec<Alone>,
+    /// The names that those go by, and the names of all that the tool may load.
+    pub planned: usize,
+    pub installed: usize,
+}
+
+/// One model, with the settings as they reach it.
+pub struct Alone {
+    /// `None` for a tool without a lineup.
+    pub name: Option<String>,
+    pub usage: Usage,
+    pub context: u64,
+    pub gpu_layers: u32,
+    pub layers: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// One for each of the request's GPUs.
+    pub gpus: Vec<GpuUse>,
+    pub ram: RamUse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GpuUse {
+    pub weights: u64,
+    /// The KV cache and recurrent state.
+    pub cache: u64,
+    /// Compute buffers and scratch, at a full context.
+    pub compute: u64,
+    /// The driver's context, kernels and graphs.
+    pub runtime: u64,
+    /// This GPU's share of the model files, which the margin multiplies. With every layer on one GPU, all of them.
+    pub file: u64,
+    /// The part of the first four that the tool's own fitter does not count: scratch, a projector, a draft model.
+    pub unseen_by_fitter: u64,
+    /// The part of the first four that may be taken only once requests come: scratch, and a projector's buffer.
+    pub late: u64,
+}
+
+impl GpuUse {
+    pub fn itemised(&self) -> u64 {
+        [self.cache, self.compute, self.runtime].into_iter().fold(self.weights, u64::saturating_add)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RamUse {
+    /// Must fit: buffers, a KV cache on the CPU, and weights that are locked or not mapped.
+    pub resident: u64,
+    /// Weights that the CPU reads from a mapped file. Past RAM, every token waits for the disk.
+    pub mapped: u64,
+    /// The most that prompt caches and checkpoints may grow to.
+    pub prompt_cache: u64,
+}
