@@ -11,10 +11,10 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Unpack
 
 import simgpu
-from builder import F32, Model, Shape
+from builder import Model
+from current_models import gemma4, qwen35
 from simgpu import LAB
 
 MIB = 1 << 20
@@ -24,60 +24,6 @@ FLAGS = [
     "-c 32768 -np 2 -fa on -ctk q8_0 -ctv q8_0 -ub 2048",
     "-c 8192 -np 1 -fa off",
 ]
-
-
-def qwen35(value_heads: int, experts: int, **shape: Unpack[Shape]) -> Model:
-    m = Model("qwen35moe" if experts else "qwen35", **shape)
-    inner = 128 * value_heads
-    m.set(ssm__conv_kernel=4, ssm__state_size=128, ssm__group_count=16, ssm__time_step_rank=value_heads)
-    m.set(ssm__inner_size=inner, rope__dimension_count=64, rope__dimension_sections=[11, 11, 10, 0])
-    for i in range(m.layers):
-        m.norms(i, "attn_norm", "post_attention_norm")
-        if i % 4 == 3:
-            m.attention(i, qk_norm=True, gated=True)
-        else:
-            m.weight(i, "attn_qkv", m.embd, 4096 + inner)
-            m.weight(i, "attn_gate", m.embd, inner)
-            m.weight(i, "ssm_conv1d", 4, 4096 + inner, type=F32)
-            m.weight(i, "ssm_norm", 128)
-            m.weight(i, "ssm_out", inner, m.embd)
-            for name in ("ssm_alpha", "ssm_beta"):
-                m.weight(i, name, m.embd, value_heads)
-            for name in ("ssm_dt.bias", "ssm_a"):
-                m.add(f"blk.{i}.{name}", value_heads)
-        if experts:
-            m.set(expert_shared_feed_forward_length=m.ff)
-            m.experts(i, experts, 8, m.ff)
-            m.weight(i, "ffn_gate_inp_shexp", m.embd)
-        m.mlp(i, suffix="_shexp" if experts else "")
-    return m
-
-
-def gemma4(window: int, shared: int, per_block: int, experts: int, **shape: Unpack[Shape]) -> Model:
-    m = Model("gemma4", **shape)
-    windowed = [i % 6 != 5 for i in range(m.layers)]
-    m.set(attention__sliding_window=window, attention__sliding_window_pattern=windowed)
-    m.set(attention__key_length_swa=256, attention__value_length_swa=256, attention__shared_kv_layers=shared)
-    m.set(embedding_length_per_layer_input=per_block, rope__dimension_count=512, rope__dimension_count_swa=256)
-    m.add("rope_freqs.weight", 256)
-    if per_block:
-        m.add("per_layer_token_embd.weight", per_block * m.layers, m.vocab)
-        m.add("per_layer_model_proj.weight", m.embd, per_block * m.layers)
-        m.add("per_layer_proj_norm.weight", per_block)
-    for i in range(m.layers):
-        m.head = 256 if windowed[i] else 512
-        m.norms(i, "attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
-        m.attention(i, qk_norm=True)
-        m.mlp(i)
-        if per_block:
-            m.weight(i, "inp_gate", m.embd, per_block)
-            m.weight(i, "proj", per_block, m.embd)
-            m.norms(i, "post_norm")
-        if experts:
-            m.experts(i, experts, 8, 704)
-            m.add(f"blk.{i}.ffn_gate_inp.scale", m.embd)
-            m.norms(i, "pre_ffw_norm_2", "post_ffw_norm_1", "post_ffw_norm_2")
-    return m
 
 
 # fmt: off
