@@ -85,7 +85,8 @@ fn language_model(keys: Keys, model: &mut Model) -> Result<()> {
     model.vocabulary = keys.bounded("vocab_size", rows.or(keys.number("vocab_size")).unwrap_or(0))?;
     model.experts_used = keys.size("expert_used_count")?;
     model.latent = keys.size("attention.key_length_mla")? > 0 && keys.size("attention.value_length_mla")? > 0;
-    model.is_embedding = keys.size("pooling_type")? > 0;
+    // "Unspecified" is -1, which llama.cpp's own writer stores unsigned.
+    model.is_embedding = keys.number("pooling_type").is_some_and(|kind| (1..u32::MAX.into()).contains(&kind));
     model.blocks = vec![Block::default(); count as usize];
     weigh_blocks(model);
     attention(keys, model)?;

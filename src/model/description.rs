@@ -101,7 +101,9 @@ impl TensorRole {
         let mut parts = tensor.split('.');
         match parts.next().unwrap_or_default() {
             "blk" => parts.next().and_then(|index| index.parse().ok()).map_or(Self::Output, Self::Block),
-            "token_embd" | "position_embd" | "token_types" => Self::Input,
+            // Those that src/llama-arch.cpp marks `LLM_TENSOR_LAYER_INPUT`.
+            "token_embd" | "position_embd" | "token_types" | "value_embd" | "mask_embd" => Self::Input,
+            "masked_embd_centroids" | "masked_embd_ordering" => Self::Input,
             "per_layer_token_embd" => Self::BlockInputs,
             "per_layer_model_proj" | "per_layer_proj_norm" => Self::BlockInputsProjection,
             "v" | "mm" | "a" | "s" => Self::Encoder,

@@ -15,6 +15,8 @@ pub const MAX_TENSORS: u64 = 1 << 16;
 const MAX_NAME_BYTES: usize = 256;
 /// The largest models take 2 TiB. `MAX_TENSORS` of this size still add up within a `u64`.
 const MAX_DATA_BYTES: u64 = 64 * TIB;
+/// Forks gave the ids from here on to other types than ggml did, so a file's offsets decide their sizes.
+const FIRST_CONTESTED_TYPE: u32 = 42;
 
 #[derive(Clone, Debug)]
 pub struct Tensor {
@@ -82,15 +84,16 @@ fn dimensions<'a>(shape: &'a mut [u64; 4], rank: usize, name: &str) -> Result<&'
 
 /// Forks and newer releases add types. Such a tensor reaches to the next one, or to the end of the file's data.
 pub fn size_unknown_types(tensors: &mut [Tensor], data_bytes: u64) {
-    if tensors.iter().all(|tensor| block(tensor.kind).is_some()) {
+    if tensors.iter().all(|tensor| tensor.kind < FIRST_CONTESTED_TYPE && block(tensor.kind).is_some()) {
         return;
     }
     tensors.sort_by_key(|tensor| tensor.offset);
-    let mut densities = HashMap::new();
-    for index in 0..tensors.len() {
+    let (mut densities, count) = (HashMap::new(), tensors.len());
+    for index in 0..count {
         let next = tensors.get(index + 1).map_or(data_bytes.min(MAX_DATA_BYTES), |next| next.offset);
         let tensor = &mut tensors[index];
-        if block(tensor.kind).is_some() {
+        let is_last_or_settled = index + 1 == count || tensor.kind < FIRST_CONTESTED_TYPE;
+        if is_last_or_settled && block(tensor.kind).is_some() && !densities.contains_key(&tensor.kind) {
             continue;
         }
         let elements = tensor.elements().max(1) as f64;
@@ -109,7 +112,8 @@ fn block(kind: u32) -> Option<(u64, u64)> {
     TYPES.iter().find(|row| row.0 == kind).map(|&(_, _, elements, bytes)| (elements, bytes))
 }
 
-/// Id, name, and a block's elements and bytes. Ollama first gave MXFP4 the id 4. Forks disagree about 42.
+/// Id, name, and a block's elements and bytes. Ollama first gave MXFP4 the id 4.
+/// From `type_traits` in ggml.c.
 const TYPES: &[(u32, &str, u64, u64)] = &[
     (0, "F32", 1, 4),
     (1, "F16", 1, 2),
@@ -146,4 +150,6 @@ const TYPES: &[(u32, &str, u64, u64)] = &[
     (39, "MXFP4", 32, 17),
     (40, "NVFP4", 64, 36),
     (41, "Q1_0", 128, 18),
+    (42, "Q2_0", 64, 18),
+    (43, "F8_E4M3", 1, 1),
 ];
