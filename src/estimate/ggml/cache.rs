@@ -1,7 +1,7 @@
 //! The KV cache and the recurrent state.
 
 use super::Load;
-use super::quirks::Quirks;
+use super::engine::Engine;
 use super::widths::{Attention, Widths};
 use crate::model::{Block, Span};
 use crate::request::{CacheType, Flash, Settings};
@@ -24,24 +24,24 @@ pub(super) struct Caches {
 }
 
 impl Caches {
-    pub fn new(load: &Load, quirks: Quirks, widths: &Widths, settings: &Settings) -> Self {
+    pub fn new(load: &Load, engine: Engine, widths: &Widths, settings: &Settings) -> Self {
         let slots = u64::from(settings.slots.max(1));
-        let streams = if load.unified || !quirks.streams { 1 } else { slots };
+        let streams = if load.unified || !engine.streams { 1 } else { slots };
         let context = settings.context.saturating_add(load.extra_cells).clamp(1, u32::MAX.into());
         let batch = u64::from(settings.batch).clamp(1, context);
-        let step = if quirks.pads_early || settings.flash != Flash::Off { 256 } else { 32 };
+        let step = if engine.pads_early || settings.flash != Flash::Off { 256 } else { 32 };
         let pad = |cells: u64| cells.next_multiple_of(step);
 
-        let share = pad(if quirks.pads_early { pad(context) / streams } else { context.div_ceil(streams) }.max(1));
-        let full_cells = match widths.state > 0.0 && !quirks.divides_hybrid_context {
-            true if quirks.pads_early => share * streams,
+        let share = pad(if engine.pads_early { pad(context) / streams } else { context.div_ceil(streams) }.max(1));
+        let full_cells = match widths.state > 0.0 && !engine.divides_hybrid_context {
+            true if engine.pads_early => share * streams,
             true => pad(context),
             false => share,
         };
         let window = (load.model.window * (slots / streams) + batch).saturating_add(load.extra_window_cells);
         let window_cells = if load.full_windows { full_cells } else { pad(window.min(full_cells)) };
 
-        let keys_only = load.model.latent && quirks.latent_keys_only;
+        let keys_only = load.model.latent && engine.latent_keys_only;
         let transposed = settings.flash == Flash::Off && !keys_only;
         let size = |kind: CacheType| kind.bytes_per_32 as f64 / 32.0;
         Self {

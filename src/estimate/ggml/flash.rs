@@ -1,26 +1,26 @@
 //! Where flash attention works.
 
 use super::Load;
-use super::quirks::Quirks;
+use super::engine::Engine;
 use crate::machine::Gpu;
 use crate::model::{Block, State};
 use crate::request::{CacheType, CacheTypes};
 
 /// The CPU has a kernel for any head. Other backends are held to CUDA's list, which is the shortest.
 pub(super) fn has_kernels(load: &Load) -> bool {
-    let quirks = Quirks::of(load.build);
-    let runs = |block: &Block| load.gpus.iter().all(|gpu| takes_head(quirks, gpu, block));
+    let engine = load.engine;
+    let runs = |block: &Block| load.gpus.iter().all(|gpu| takes_head(engine, gpu, block));
     load.model.rules.allows_flash && load.model.blocks.iter().filter(|block| block.attention.is_some()).all(runs)
 }
 
-fn takes_head(quirks: Quirks, gpu: &Gpu, block: &Block) -> bool {
+fn takes_head(engine: Engine, gpu: &Gpu, block: &Block) -> bool {
     match (block.key_size, block.value_size) {
-        (576, 512) => quirks.general_flash_kernels || gpu.capability.is_none_or(|capability| capability >= 80),
-        (192, 128) | (320, 256) => quirks.uneven_flash_heads,
+        (576, 512) => engine.general_flash_kernels || gpu.capability.is_none_or(|capability| capability >= 80),
+        (192, 128) | (320, 256) => engine.uneven_flash_heads,
         (key, value) if key != value => false,
         (64 | 80 | 96 | 112 | 128 | 256, _) => true,
-        (40 | 72, _) => quirks.general_flash_kernels,
-        (512, _) => quirks.wide_flash_heads,
+        (40 | 72, _) => engine.general_flash_kernels,
+        (512, _) => engine.wide_flash_heads,
         _ => false,
     }
 }
@@ -29,14 +29,14 @@ fn takes_head(quirks: Quirks, gpu: &Gpu, block: &Block) -> bool {
 /// Sinks do that, being weights, and in old builds so do short convolutions.
 pub(super) fn strays_from_cpu(load: &Load) -> bool {
     let convolves = |block: &Block| block.recurrence.is_some_and(|state| state.kind == State::ShortConvolution);
-    let convolutions_count = !Quirks::of(load.build).flashes_beside_convolutions;
+    let convolutions_count = !load.engine.flashes_beside_convolutions;
     load.model.blocks.iter().any(|block| block.sinks || convolutions_count && convolves(block))
 }
 
 /// Stock GPU builds have kernels only for a few types, and the same one for keys and values.
-pub(super) fn takes_cache(quirks: Quirks, cache: CacheTypes) -> bool {
+pub(super) fn takes_cache(engine: Engine, cache: CacheTypes) -> bool {
     let usual = [CacheType::F16, CacheType::F32, CacheType::Q8_0, CacheType::Q4_0].contains(&cache.key);
-    cache.key == cache.value && (usual || cache.key == CacheType::BF16 && quirks.uneven_flash_heads)
+    cache.key == cache.value && (usual || cache.key == CacheType::BF16 && engine.uneven_flash_heads)
 }
 
 /// Each head must be a whole number of the type's blocks of 32.

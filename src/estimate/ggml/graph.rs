@@ -4,7 +4,7 @@
 //! moves a tensor, so a large one must go above whatever small ones are still alive.
 
 use super::cache::Caches;
-use super::quirks::Quirks;
+use super::engine::Engine;
 use super::widths::{Attention, Widths};
 use crate::model::Span;
 
@@ -13,7 +13,7 @@ const PIPELINE_COPIES: f64 = 4.0;
 
 /// One batch on its way through the model.
 pub(super) struct Step<'a> {
-    pub quirks: Quirks,
+    pub engine: Engine,
     pub widths: &'a Widths,
     pub caches: &'a Caches,
     pub flash: bool,
@@ -137,7 +137,7 @@ impl Step<'_> {
     }
 
     fn has_only_f16_masks(&self, work: &Work) -> bool {
-        self.flash && work.inherits_masks && !self.quirks.cautious
+        self.flash && work.inherits_masks && !self.engine.cautious
     }
 
     /// Queries before and after their norm and rotation, keys and values likewise.
@@ -182,7 +182,7 @@ impl Step<'_> {
         }
         // The activations reuse the scores' room, and the residual settles in the gap that the input left, if any did.
         let settles = !self.pipelined && self.widths.state == 0.0;
-        let floor = if self.quirks.cautious {
+        let floor = if self.engine.cautious {
             feed_forward + self.projections()
         } else if settles {
             // Between borrowed weights, a second mask is copied in late, and was seen to leave a gap of its own size.
@@ -211,7 +211,7 @@ impl Step<'_> {
 
     /// Where the first block converts the only mask to f16, the rest work in the room that the f32 one leaves.
     fn room_in_masks(&self, work: &Work) -> f64 {
-        let freed = self.flash && self.widths.masks_at_once && self.passes_f32_masks(work) && !self.quirks.cautious;
+        let freed = self.flash && self.widths.masks_at_once && self.passes_f32_masks(work) && !self.engine.cautious;
         if freed { (self.masks() - self.floats(self.widths.widest)).max(0.0) } else { 0.0 }
     }
 
@@ -221,7 +221,7 @@ impl Step<'_> {
             return self.residual();
         }
         let anywhere = self.activations();
-        if self.quirks.cautious {
+        if self.engine.cautious {
             return anywhere + self.passing_masks(work).min(anywhere);
         }
         let is_recurrent = self.widths.state > 0.0;

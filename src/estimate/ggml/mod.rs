@@ -4,12 +4,12 @@
 
 mod cache;
 mod devices;
+mod engine;
 mod flash;
 mod graph;
 mod placement;
 mod prepared;
 mod projector;
-mod quirks;
 mod scratch;
 mod weights;
 mod widths;
@@ -17,20 +17,17 @@ mod widths;
 use std::collections::HashSet;
 use std::rc::Rc;
 
+pub use self::engine::{Engine, NEWEST_MEASURED_BUILD};
 pub use self::prepared::Prepared;
 use crate::machine::Gpu;
 use crate::model::gguf::Tensor;
 use crate::model::{Model, TensorRole};
 use crate::request::{CacheType, CacheTypes};
 
-/// The newest build whose behaviour is known. Anything above gets the more cautious formula.
-pub const NEWEST_KNOWN_BUILD: u32 = 9222;
-
 /// What the ladder cannot change about a load.
 #[derive(Clone)]
 pub struct Load {
-    /// The llama.cpp build that the engine behaves like.
-    pub build: u32,
+    pub engine: Engine,
     pub model: Rc<Model>,
     pub gpus: Vec<Gpu>,
     pub spread: Spread,
@@ -105,10 +102,10 @@ pub struct Draft {
 }
 
 impl Load {
-    /// A plain load: one unified cache, mapped weights, no side models.
+    /// A plain load on the llama.cpp `build` that the tool behaves like: one unified cache, mapped weights, no side models.
     pub fn new(build: u32, model: Rc<Model>, gpus: Vec<Gpu>) -> Self {
         Self {
-            build,
+            engine: Engine::of(build),
             model,
             gpus,
             spread: Spread::Layers,

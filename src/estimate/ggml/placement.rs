@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::quirks::Quirks;
+use super::engine::Engine;
 use super::{Load, Spread};
 use crate::estimate::runtime;
 use crate::request::Settings;
@@ -17,9 +17,9 @@ pub(super) struct LayerRanges {
 
 impl LayerRanges {
     /// One placement; or two, where the engine divides by a free memory that is known only roughly.
-    pub fn candidates(load: &Load, quirks: Quirks, settings: &Settings) -> (Self, Option<Self>) {
+    pub fn candidates(load: &Load, engine: Engine, settings: &Settings) -> (Self, Option<Self>) {
         let gpus = 0..load.gpus.len();
-        let place = |weights: Vec<f32>| Self::new(offloaded(load, quirks, settings), &weights);
+        let place = |weights: Vec<f32>| Self::new(offloaded(load, engine, settings), &weights);
         if let Spread::Single(only) = load.spread {
             return (place(gpus.map(|index| f32::from(index == only)).collect()), None);
         }
@@ -59,9 +59,9 @@ impl LayerRanges {
     }
 }
 
-fn offloaded(load: &Load, quirks: Quirks, settings: &Settings) -> Range<usize> {
+fn offloaded(load: &Load, engine: Engine, settings: &Settings) -> Range<usize> {
     let layers = load.model.layers as usize;
     let count = layers.min(settings.gpu_layers as usize);
-    let end = if quirks.output_first || count == layers { layers } else { layers - 1 };
+    let end = if engine.output_first || count == layers { layers } else { layers - 1 };
     end - count..end
 }

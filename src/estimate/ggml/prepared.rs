@@ -2,9 +2,9 @@
 
 use super::cache::{Caches, Kept};
 use super::devices::Device;
+use super::engine::Engine;
 use super::graph::Step;
 use super::placement::LayerRanges;
-use super::quirks::Quirks;
 use super::weights::{Weights, allocated};
 use super::widths::Widths;
 use super::{Load, Spread, flash, projector, scratch};
@@ -19,7 +19,7 @@ const PROCESS_BYTES: f64 = 192.0 * MIB as f64;
 /// A load with the work done that no setting changes.
 pub struct Prepared {
     pub(super) load: Load,
-    quirks: Quirks,
+    engine: Engine,
     pub(super) weights: Weights,
     pub(super) widths: Widths,
     /// For each layer.
@@ -49,11 +49,11 @@ impl Workload for Prepared {
 
 impl Prepared {
     pub(super) fn new(load: Load) -> Self {
-        let quirks = Quirks::of(load.build);
+        let engine = load.engine;
         let kept = load.model.blocks.iter().map(|block| Kept::by(block, &load));
         Self {
-            quirks,
-            weights: Weights::new(&load, quirks),
+            engine,
+            weights: Weights::new(&load, engine),
             widths: Widths::of(&load),
             kept: kept.chain([Kept::default()]).collect(),
             has_flash_kernels: load.supports_flash(),
@@ -66,7 +66,7 @@ impl Prepared {
 
     /// The weights, and this many contexts over them. Where the placement is in doubt, each GPU gets its worse case.
     fn contexts(&self, settings: &Settings, count: f64) -> Usage {
-        let (likely, other) = LayerRanges::candidates(&self.load, self.quirks, settings);
+        let (likely, other) = LayerRanges::candidates(&self.load, self.engine, settings);
         let mut usage = self.placed(&likely, settings, count);
         if let Some(other) = other {
             for (used, other) in usage.gpus.iter_mut().zip(self.placed(&other, settings, count).gpus) {
@@ -77,9 +77,9 @@ impl Prepared {
     }
 
     fn placed(&self, placement: &LayerRanges, settings: &Settings, contexts: f64) -> Usage {
-        let caches = &Caches::new(&self.load, self.quirks, &self.widths, settings);
+        let caches = &Caches::new(&self.load, self.engine, &self.widths, settings);
         let step = Step {
-            quirks: self.quirks,
+            engine: self.engine,
             widths: &self.widths,
             caches,
             flash: self.flashes(placement, settings),
@@ -120,7 +120,7 @@ impl Prepared {
             Flash::Auto if self.load.gpus.is_empty() => true,
             Flash::Auto => {
                 let strays = self.draws_attention_away && placement.gpu_of(0).is_none();
-                self.has_flash_kernels && flash::takes_cache(self.quirks, settings.cache) && !strays
+                self.has_flash_kernels && flash::takes_cache(self.engine, settings.cache) && !strays
             }
         }
     }
@@ -156,7 +156,7 @@ impl Prepared {
         let Some(encoder) = &separate.unwrap_or(&self.load.model).encoder else { return };
         let weights = whole(self.projector_bytes + self.weights.encoder);
         let flash = settings.flash != Flash::Off && (self.load.projector_flashes || !settings.projector_on_gpu);
-        let compute = whole(projector::compute(encoder, self.quirks, flash));
+        let compute = whole(projector::compute(encoder, self.engine, flash));
         let file = separate.map_or(0, |projector| projector.file_bytes);
         match usage.gpus.first_mut().filter(|_| settings.projector_on_gpu) {
             Some(first) => add_side(first, GpuUse { weights, compute, file, late: compute, ..GpuUse::default() }),
@@ -166,8 +166,8 @@ impl Prepared {
 
     fn add_draft(&self, usage: &mut Usage, main: &Settings) {
         let (Some(prepared), Some(draft)) = (&self.draft, &self.load.draft) else { return };
-        let (slots, contexts) = if self.quirks.shared_draft_context { (main.slots, 1) } else { (1, main.slots.max(1)) };
-        let is_shared = self.load.unified && self.quirks.shares_unified_cache;
+        let (slots, contexts) = if self.engine.shared_draft_context { (main.slots, 1) } else { (1, main.slots.max(1)) };
+        let is_shared = self.load.unified && self.engine.shares_unified_cache;
         let context = if is_shared { main.context } else { main.context.div_ceil(contexts.into()) };
         let settings = Settings {
             context: draft.context.unwrap_or(context),

@@ -1,6 +1,6 @@
 //! The memory that an image or audio encoder computes in.
 
-use super::quirks::Quirks;
+use super::engine::Engine;
 use crate::model::Encoder;
 
 /// Engines without flash attention in the encoder scale an image down to 1024 pixels, or 74 patches, a side.
@@ -9,8 +9,8 @@ const OLD_LIMIT_POSITIONS: u64 = 74 * 74;
 const UNFLASHED_LIMIT_POSITIONS: u64 = 92 * 92;
 
 /// The compute buffer and scratch for the largest input.
-pub(super) fn compute(encoder: &Encoder, quirks: Quirks, flash: bool) -> f64 {
-    let limit = match (quirks.encoder_flash, flash) {
+pub(super) fn compute(encoder: &Encoder, engine: Engine, flash: bool) -> f64 {
+    let limit = match (engine.encoder_flash, flash) {
         (true, true) => None,
         (true, false) => Some(UNFLASHED_LIMIT_POSITIONS),
         (false, _) => Some(OLD_LIMIT_POSITIONS),

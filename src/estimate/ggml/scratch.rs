@@ -78,7 +78,7 @@ fn partial_rows(step: &Step, gpu: &Gpu, heads: f64) -> f64 {
     // Tensor-core kernels keep two tiles of 64 rows on each multiprocessor. Older ones divide each row's cells.
     let (tiles, rows) = (128.0 * multiprocessors(gpu), (step.caches.batch + 63.0) * heads);
     let divided = (4.0 * rows).max(8.0 * tiles);
-    match (step.quirks.lean_flash_scratch, gpu.capability) {
+    match (step.engine.lean_flash_scratch, gpu.capability) {
         (true, _) if Arithmetic::of(gpu) == Arithmetic::Integer => tiles,
         (true, _) | (false, Some(..70)) => divided,
         // Old builds take eight times as much; and before Ada they may keep a tile for every 64 rows.

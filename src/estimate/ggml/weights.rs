@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::quirks::Quirks;
+use super::engine::Engine;
 use super::{Load, Spread};
 use crate::model::TensorRole;
 use crate::model::gguf::Tensor;
@@ -64,7 +64,7 @@ pub(super) struct Head {
 }
 
 impl Weights {
-    pub fn new(load: &Load, quirks: Quirks) -> Self {
+    pub fn new(load: &Load, engine: Engine) -> Self {
         let model = &load.model;
         let mut weights = Self {
             layers: vec![Layer::default(); model.layers.max(1) as usize],
@@ -80,12 +80,12 @@ impl Weights {
         for tensor in &model.tensors {
             let adapters = adapted.get(tensor.name.as_str()).copied().unwrap_or(0.0);
             let own = if tensor.name == "output.weight" { 0.0 } else { allocated(tensor) };
-            weights.add(load, quirks, tensor, own + adapters);
+            weights.add(load, engine, tensor, own + adapters);
         }
         weights
     }
 
-    fn add(&mut self, load: &Load, quirks: Quirks, tensor: &Tensor, bytes: f64) {
+    fn add(&mut self, load: &Load, engine: Engine, tensor: &Tensor, bytes: f64) {
         let output = self.layers.len() - 1;
         let drafts = load.self_draft_tokens.is_some();
         let skipped = |index: usize| {
@@ -97,8 +97,8 @@ impl Weights {
             TensorRole::Draft if !drafts => return,
             TensorRole::Block(index) if skipped(index) => return,
             TensorRole::Input => None,
-            TensorRole::BlockInputs if quirks.block_inputs_in_ram => None,
-            TensorRole::BlockInputsProjection if quirks.block_inputs_in_ram => Some(0),
+            TensorRole::BlockInputs if engine.block_inputs_in_ram => None,
+            TensorRole::BlockInputsProjection if engine.block_inputs_in_ram => Some(0),
             TensorRole::Block(index) => Some(index.min(output)),
             TensorRole::Output | TensorRole::Draft | TensorRole::BlockInputs | TensorRole::BlockInputsProjection => {
                 Some(output)

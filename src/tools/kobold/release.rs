@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::env::Env;
-use crate::estimate::ggml::NEWEST_KNOWN_BUILD;
 use crate::files;
 use crate::size::KIB;
 use crate::tools::probe;
@@ -72,8 +71,7 @@ impl Release {
 
     /// The llama.cpp build that uses memory most like it.
     pub fn build(self) -> u32 {
-        let unmeasured = NEWEST_KNOWN_BUILD + 1;
-        self.lookup(&[(114, unmeasured), (113, 9222), (111, 8646), (104, 7880), (102, 7126), (96, 6800), (0, 5649)])
+        self.lookup(&[(114, 9305), (113, 9222), (111, 8646), (104, 7880), (102, 7126), (96, 6800), (0, 5649)])
     }
 
     fn lookup<T: Copy>(self, since: &[(u32, T)]) -> T {

@@ -44,7 +44,7 @@ pub fn changes(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
 /// Recent builds cap each slot at the trained length. Slots that nobody typed are no wish for more.
 fn useful_context(args: &Args, build: &Build, load: &Load, slots: Slots) -> Option<u64> {
     let trained = load.model.trained_context;
-    let is_capped = build.number >= 7126 && trained > 0 && args.last(Role::Rope).is_none();
+    let is_capped = build.engine().caps_slot_context && trained > 0 && args.last(Role::Rope).is_none();
     is_capped.then(|| trained.saturating_mul(if slots.origin == Origin::Typed { slots.count.into() } else { 1 }))
 }
 
@@ -60,7 +60,7 @@ fn fitter(args: &Args, build: &Build, load: &Load, asked: &Settings) -> Result<O
         margins: margins(args, load.gpus.len())?,
         places_layers: settings::layers(args, Role::Layers)?.is_none() && load.overrides.is_empty() && spread_is_open,
         // Until `-c 0` came to mean "the trained length, and keep it", it was the same as no `-c`.
-        shortens_context: context.is_none() || (context == Some(0) && build.number < 8646),
+        shortens_context: context.is_none() || (context == Some(0) && !build.engine().fit_keeps_zero_context),
     }))
 }
 

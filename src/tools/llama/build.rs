@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::flags::{KNOWN, Known, Role};
+use super::flags::{self, KNOWN, Known, Role};
 use crate::env::Env;
-use crate::estimate::ggml::NEWEST_KNOWN_BUILD;
+use crate::estimate::ggml::{Engine, NEWEST_MEASURED_BUILD};
 use crate::tools::probe;
 
 /// A CUDA build loads a gigabyte of libraries before it prints anything.
@@ -19,8 +19,10 @@ const ENV_PREFIX: &str = "LLAMA_ARG_";
 type Shows = fn(&Build) -> bool;
 
 /// The oldest build known to show each trait, newest first.
-const FINGERPRINTS: [(u32, Shows); 9] = [
-    (NEWEST_KNOWN_BUILD + 1, |build| build.flag("--load-mode").is_some()),
+const FINGERPRINTS: [(u32, Shows); 11] = [
+    (NEWEST_MEASURED_BUILD, |build| build.flag("--moe-cache-mib").is_some()),
+    (10114, |build| build.flag("--load-mode").is_some()),
+    (9478, |build| build.flag("--sse-ping-interval").is_some()),
     (9222, |build| build.flag("--spec-draft-n-max").is_some()),
     (8646, |build| build.flag("-ctxcp").is_some()),
     (7880, |build| build.default_of(Role::Layers) == Some("auto")),
@@ -31,12 +33,28 @@ const FINGERPRINTS: [(u32, Shows); 9] = [
     (6191, |build| build.flag("--kv-unified").is_some()),
 ];
 const OLDEST_BUILD: u32 = 5649;
+/// The long flags of every build in `tests/fixtures/llama-server`, one a line.
+const MEASURED_FLAGS: &str = include_str!("measured_flags.txt");
+/// llama.cpp starts a flag in the first column, ik_llama.cpp in the third or tenth, and both a description past the 30th.
+const DEEPEST_FLAG_INDENT: usize = 16;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Build {
     /// The known build that this one behaves like.
     pub number: u32,
+    pub lineage: Lineage,
     pub flags: Vec<Flag>,
+}
+
+/// How far the formulas can be trusted on a build.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lineage {
+    /// It has no flag that the measured builds lack.
+    Measured,
+    /// It has this flag, which none of them has: it is newer, or patched.
+    Unmeasured(String),
+    /// It lays its help out as llama.cpp did in 2024, when ik_llama.cpp left it.
+    Fork,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,23 +100,41 @@ impl Build {
             env: (!known.env.is_empty()).then(|| format!("{ENV_PREFIX}{}", known.env)),
             default: None,
         };
-        Self { number: NEWEST_KNOWN_BUILD + 1, flags: KNOWN.iter().map(flag).collect() }
+        Self { number: NEWEST_MEASURED_BUILD, lineage: Lineage::Measured, flags: KNOWN.iter().map(flag).collect() }
     }
 
-    /// An entry starts with a dash in the first column, and goes on over the indented lines below it.
+    /// An entry starts with a dash near the margin, and goes on over the indented lines below it.
     pub fn from_help(help: &str) -> Self {
         let mut entries: Vec<Vec<&str>> = Vec::new();
         for line in help.lines() {
+            let text = line.trim_start_matches(' ');
+            let starts_entry = text.starts_with('-') && line.len() - text.len() <= DEEPEST_FLAG_INDENT;
             match entries.last_mut() {
-                _ if line.starts_with('-') => entries.push(vec![line]),
+                _ if starts_entry => entries.push(vec![text]),
                 Some(entry) if line.starts_with(' ') => entry.push(line),
                 _ => {}
             }
         }
-        let mut build =
-            Self { number: OLDEST_BUILD, flags: entries.iter().filter_map(|lines| parse_entry(lines)).collect() };
-        build.number = FINGERPRINTS.iter().find(|(_, shows)| shows(&build)).map_or(OLDEST_BUILD, |(number, _)| *number);
+        let flags = entries.iter().filter_map(|lines| parse_entry(lines)).collect();
+        let mut build = Self { number: OLDEST_BUILD, lineage: Lineage::Fork, flags };
+        // A fork borrows flags from later builds without their behaviour, so its fingerprints would mislead.
+        if help.lines().any(|line| line.starts_with("-h")) {
+            let shown = FINGERPRINTS.iter().find(|(_, shows)| shows(&build));
+            build.number = shown.map_or(OLDEST_BUILD, |(number, _)| *number);
+            let unmeasured = build.long_names().find(|name| !MEASURED_FLAGS.lines().any(|known| known == *name));
+            build.lineage = unmeasured.map_or(Lineage::Measured, |name| Lineage::Unmeasured(name.into()));
+        }
         build
+    }
+
+    /// Presets aside, which come and go with the models of the month.
+    fn long_names(&self) -> impl Iterator<Item = &str> {
+        let names = self.flags.iter().flat_map(|flag| &flag.names).map(String::as_str);
+        names.filter(|name| name.starts_with("--") && !flags::is_preset(name))
+    }
+
+    pub fn engine(&self) -> Engine {
+        Engine::of(self.number)
     }
 
     pub fn flag(&self, name: &str) -> Option<&Flag> {
@@ -155,16 +191,44 @@ fn parse_entry(lines: &[&str]) -> Option<Flag> {
 mod tests {
     use super::*;
 
-    fn fixture(number: u32) -> Build {
-        let path = format!("{}/tests/fixtures/llama-server/help-{number}.txt", env!("CARGO_MANIFEST_DIR"));
-        Build::from_help(&std::fs::read_to_string(path).unwrap())
+    const MEASURED: [u32; 7] = [5649, 6800, 7423, 7880, 8646, 9222, 11669];
+
+    fn help(name: impl std::fmt::Display) -> String {
+        let path = format!("{}/tests/fixtures/llama-server/help-{name}.txt", env!("CARGO_MANIFEST_DIR"));
+        std::fs::read_to_string(path).unwrap()
+    }
+
+    fn fixture(name: impl std::fmt::Display) -> Build {
+        Build::from_help(&help(name))
     }
 
     #[test]
     fn each_build_is_told_by_its_help() {
-        for number in [5649, 6800, 7423, 7880, 8646, 9222] {
-            assert_eq!(fixture(number).number, number);
+        for number in MEASURED {
+            let build = fixture(number);
+            assert_eq!((build.number, build.lineage), (number, Lineage::Measured));
         }
+    }
+
+    #[test]
+    fn the_measured_flags_are_those_of_the_fixtures() {
+        let builds = MEASURED.map(fixture);
+        let names: std::collections::BTreeSet<_> = builds.iter().flat_map(Build::long_names).collect();
+        assert_eq!(MEASURED_FLAGS.lines().collect::<Vec<_>>(), Vec::from_iter(names));
+    }
+
+    #[test]
+    fn a_flag_that_no_measured_build_has_marks_a_newer_one() {
+        let build = Build::from_help(&(help(11669) + "--models-memory-margin N   (default: 0)\n"));
+        assert_eq!((build.number, build.lineage), (11669, Lineage::Unmeasured("--models-memory-margin".into())));
+    }
+
+    #[test]
+    fn an_indented_help_is_a_forks() {
+        let build = fixture("ik");
+        assert_eq!(build.lineage, Lineage::Fork);
+        assert_eq!(["-c", "-fa", "--no-mmap", "-ot"].map(|name| build.flag(name).unwrap().values), [1, 1, 0, 1]);
+        assert_eq!(build.default_number(Role::Port), Some(8080));
     }
 
     #[test]

@@ -27,7 +27,7 @@ use self::settings::Slots;
 use self::write::LlamaWriter;
 use super::{Behaviour, Host, Job, Tool};
 use crate::command::CommandLine;
-use crate::estimate::ggml::{self, Load, NEWEST_KNOWN_BUILD, Tensors};
+use crate::estimate::ggml::{self, Load, Tensors};
 use crate::launch::find;
 use crate::machine::Order;
 use crate::request::{Request, Settings};
@@ -63,7 +63,7 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
         return Ok(None);
     }
     let parse = |build: &Build| {
-        let config = if build.number > NEWEST_KNOWN_BUILD { config_file::read(host.env)? } else { Vec::new() };
+        let config = if build.engine().reads_config_file { config_file::read(host.env)? } else { Vec::new() };
         Args::parse(build, &config, host.env, &command.args, verb.iter().len())
     };
     let build = match host.executable {

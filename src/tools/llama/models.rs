@@ -32,7 +32,7 @@ impl Models {
         let mut hub = host.hub();
         hub.offline |= args.is_on(Role::Offline) == Some(true);
         hub.token = args.text(Role::RepoToken).map(String::from).or(hub.token);
-        let layout = if build.number >= 8646 { CacheLayout::Snapshots } else { CacheLayout::Flat };
+        let layout = if build.engine().shares_hub_cache { CacheLayout::Snapshots } else { CacheLayout::Flat };
 
         let (source, repo_projector) = match args.text(Role::Repo) {
             Some(repo) => {
@@ -40,7 +40,7 @@ impl Models {
             }
             None => match file_or_url(args, &hub, Role::Model, Role::ModelUrl)? {
                 Some(source) => (source, None),
-                None if build.number >= 7423 => {
+                None if build.engine().routes => {
                     bail!("no model is named, so it starts as a router and loads on demand")
                 }
                 None => bail!("no model is named"),

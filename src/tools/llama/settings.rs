@@ -31,14 +31,14 @@ impl Slots {
         let typed = args.number(Role::Slots, -1..=MAX_SLOTS.into())?.filter(|&count| count > 0);
         let asked_unified = args.is_on(Role::Unified) == Some(true);
         let default = build.default_number(Role::Slots).filter(|&count| count > 0);
-        let one_is_automatic = default.is_some() && build.number >= 7126 && !asked_unified;
+        let one_is_automatic = default.is_some() && build.engine().automatic_slots && !asked_unified;
         let automatic = typed.or(default).is_none_or(|count| count == 1 && one_is_automatic);
-        let unified = automatic || asked_unified || build.number < 6191;
+        let unified = automatic || asked_unified || !build.engine().streams;
         Ok(Self {
             count: if automatic { AUTOMATIC_SLOTS } else { typed.unwrap_or(1) as u32 },
             origin: if automatic { Origin::Default } else { Origin::Typed },
             unified,
-            divided: !unified || build.number < 7126,
+            divided: !unified || !build.engine().shares_unified_cache,
             one_is_automatic,
         })
     }
@@ -90,7 +90,7 @@ fn flash(args: &Args, build: &Build) -> Result<Flash> {
         (_, Some(false)) => Flash::Off,
         (Some(given), None) if given.value == "auto" || given.value == "-1" => Flash::Auto,
         (Some(given), None) => bail!("{given} is not on, off or auto"),
-        (None, _) if build.number < 6441 => Flash::Off,
+        (None, _) if !build.engine().uses_gpu_by_default => Flash::Off,
         (None, _) => Flash::Auto,
     })
 }
@@ -107,5 +107,5 @@ pub fn layers(args: &Args, role: Role) -> Result<Option<u32>> {
 
 /// Old builds offload nothing unless asked, except to Metal.
 pub fn default_layers(build: &Build) -> u32 {
-    if build.number < 6441 && !cfg!(target_os = "macos") { 0 } else { u32::MAX }
+    if !build.engine().uses_gpu_by_default && !cfg!(target_os = "macos") { 0 } else { u32::MAX }
 }

@@ -104,7 +104,7 @@ impl LlamaWriter {
 
     fn fit_target(&self, plan: &Plan) -> Option<Edit> {
         let margins = plan.fitter_margins.as_ref()?;
-        let takes_a_list = self.build.number >= 7880 && self.own_gpus > 1;
+        let takes_a_list = self.build.engine().fit_target_per_gpu && self.own_gpus > 1;
         let value = if takes_a_list {
             list(margins.iter().map(|bytes| bytes / MIB))
         } else {

@@ -16,7 +16,7 @@ use super::ggml::{self, CONTEXT_STEP};
 use super::{Behaviour, Host, Job, Rewrite, Tool, Writer};
 use crate::command::CommandLine;
 use crate::env::Env;
-use crate::estimate::ggml::{Draft, Load, NEWEST_KNOWN_BUILD};
+use crate::estimate::ggml::{Draft, Load, NEWEST_MEASURED_BUILD};
 use crate::machine::Order;
 use crate::model::Model;
 use crate::model::source::Source;
@@ -90,7 +90,7 @@ fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
     let gpus = machine.visible(&Env::default(), Order::Driver);
     let (mut asked, origin) = settings::asked(&parsed, &saved, &home, &model)?;
     asked.gpu_layers = if gpus.is_empty() { 0 } else { asked.gpu_layers };
-    let plain = |model| Load::new(NEWEST_KNOWN_BUILD + 1, model, gpus.clone());
+    let plain = |model| Load::new(NEWEST_MEASURED_BUILD, model, gpus.clone());
     let whole = |model: Rc<Model>| Draft {
         gpu_layers: model.layers,
         gpu_indices: (0..gpus.len()).collect(),

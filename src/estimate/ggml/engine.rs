@@ -1,9 +1,11 @@
-//! Where builds of llama.cpp differ in how they use memory.
+//! Where builds of llama.cpp differ. Only this file compares build numbers.
 
-use super::NEWEST_KNOWN_BUILD;
+/// Debian's llama.cpp 0.7.0, the newest in `tests/lab`.
+pub const NEWEST_MEASURED_BUILD: u32 = 11669;
 
-#[derive(Clone, Copy)]
-pub(super) struct Quirks {
+/// What one build of llama.cpp does.
+#[derive(Clone, Copy, Debug)]
+pub struct Engine {
     /// Slots can have a cache each. Before, they always shared one.
     pub streams: bool,
     /// Cells are rounded up to 256 even without flash attention, and before they are divided among slots.
@@ -34,9 +36,29 @@ pub(super) struct Quirks {
     pub shared_draft_context: bool,
     /// Nothing is assumed about where the graph allocator leaves its gaps.
     pub cautious: bool,
+    /// Logits are reserved for each slot, not for the whole batch, and masks for flash attention are made in f16.
+    pub lean_graph: bool,
+
+    // The rest is how llama-server reads its command line.
+    /// Without `-fa` it decides for itself, and without `-ngl` it offloads every layer. Before, both were off.
+    pub uses_gpu_by_default: bool,
+    /// It can choose the number of slots itself.
+    pub automatic_slots: bool,
+    /// A request is held to the length that the model was trained for.
+    pub caps_slot_context: bool,
+    /// Without a model, it starts as a router.
+    pub routes: bool,
+    /// `--fit-target` takes a margin for each GPU.
+    pub fit_target_per_gpu: bool,
+    /// `--fit` leaves `-c 0` at the trained length. Before, it took it for unset.
+    pub fit_keeps_zero_context: bool,
+    /// `-hf` downloads into the Hugging Face cache. Before, it had a flat folder of its own.
+    pub shares_hub_cache: bool,
+    /// It reads `config.ini` before its variables and arguments.
+    pub reads_config_file: bool,
 }
 
-impl Quirks {
+impl Engine {
     /// Each number is the first build seen to behave so.
     pub fn of(build: u32) -> Self {
         Self {
@@ -54,7 +76,17 @@ impl Quirks {
             uneven_flash_heads: build >= 9222,
             block_inputs_in_ram: build >= 9222,
             shared_draft_context: build >= 9222,
-            cautious: build > NEWEST_KNOWN_BUILD,
+            cautious: build > 9222,
+            lean_graph: build >= 9460,
+
+            uses_gpu_by_default: build >= 6441,
+            automatic_slots: build >= 7126,
+            caps_slot_context: build >= 7126,
+            routes: build >= 7423,
+            fit_target_per_gpu: build >= 7880,
+            fit_keeps_zero_context: build >= 8646,
+            shares_hub_cache: build >= 8646,
+            reads_config_file: build >= 10114,
         }
     }
 }
