@@ -7,13 +7,16 @@ import functools
 import random
 from dataclasses import dataclass
 
+import current_models
 import models
 import more_models
 from builder import Model
 from simgpu import LAB
 
-SHAPES = models.MODELS | more_models.MODELS
-MAIN_MODELS = [name for name in SHAPES if not name.startswith(("mmproj", "lora"))]
+SHAPES = models.MODELS | more_models.MODELS | current_models.MODELS
+CURRENT_MODELS = [name for name in SHAPES if not name.startswith(("mmproj", "lora", "draft"))]
+# Those that the old builds can load.
+MAIN_MODELS = [name for name in CURRENT_MODELS if name not in current_models.MODELS]
 COMPANIONS = {
     "gemma-3-12b-Q4_K_M": "--mmproj mmproj-gemma-3-12b-F16.gguf",
     "mistral-7b-Q4_K_M": "--lora lora-mistral-7b-F16.gguf",
@@ -32,7 +35,7 @@ OLD_CARDS = ["1080", "huge-pascal", "huge-volta", "huge-turing"]
 @dataclass
 class Command:
     model: str
-    build: int
+    build: int | str
     flags: str
 
     def words(self) -> list[str]:
@@ -100,3 +103,51 @@ def draw(rng: random.Random, name: str, gpus: int) -> Command:
     if name in COMPANIONS:
         maybe(0.6, COMPANIONS[name])
     return Command(name, build, " ".join(flags))
+
+
+def draw_current(rng: random.Random, name: str, gpus: int) -> Command:
+    """A command for Debian's build, which has longer contexts, more splits and speculation to draw from."""
+    model = shape(name)
+    if model.has("pooling_type"):
+        return Command(name, "debian", draw(rng, name, gpus).flags)
+    is_recurrent = model.has("ssm.state_size") or model.has("shortconv.l_cache")
+    whole = is_recurrent or rng.random() < 0.8
+    layers = 99 if whole else rng.randint(model.layers // 3, model.layers)
+    context = rng.choice([4096, 8192, 10000, 16384, 24576, 32768, 49152, 65536] if whole else [2048, 4096, 6000])
+    flags = [f"-ngl {layers} -c {context}"]
+
+    def maybe(chance: float, *options: str) -> bool:
+        if drawn := rng.random() < chance:
+            flags.append(rng.choice(options))
+        return drawn
+
+    unflashed = name == NEVER_FLASHES or context <= 16384 and maybe(0.2, "-fa off")
+    if not unflashed:
+        maybe(0.4, "-ctk q8_0 -ctv q8_0", "-ctk q8_0 -ctv q8_0", "-ctk q4_0 -ctv q4_0", "-fa on")
+    maybe(0.4, "-ub 128", "-ub 256", "-ub 1024", "-ub 1024", "-ub 2048", "-b 4096 -ub 4096")
+    maybe(0.5, "-np 1", "-np 1", "-np 2", "-np 4", "-np 8", "-np 3 -kvu")
+    if model.has("attention.sliding_window"):
+        maybe(0.15, "--swa-full")
+    can_divide = whole and not unflashed and divides_by_tensors(model)
+    if gpus > 1 and can_divide and maybe(0.25, "-sm tensor"):
+        return Command(name, "debian", " ".join(flags))
+    if gpus > 1:
+        maybe(0.6, "-ts " + ",".join(str(rng.randint(1, 4)) for _ in range(gpus)))
+    some = rng.randint(1, model.layers)
+    if model.has("expert_count"):
+        cached = f"-cmoe --moe-cache-mib {rng.randint(2000, 6000)}"
+        in_ram = maybe(0.5, "-cmoe", f"-ncmoe {some}", f"-ncmoe {some}", cached)
+    else:
+        in_ram = maybe(0.12, f"-ncffn {some}")
+    if model.has("nextn_predict_layers") and whole and not in_ram:
+        speculations = ["", " --spec-draft-n-max 5", *[" -ctkd q8_0 -ctvd q8_0"] * (not unflashed)]
+        if maybe(0.6, *[f"--spec-type draft-mtp{more}" for more in speculations]):
+            return Command(name, "debian", " ".join(flags))
+    if name in COMPANIONS and whole and not in_ram:
+        maybe(0.6, COMPANIONS[name].replace("-md ", "--spec-type draft-simple -md "))
+    return Command(name, "debian", " ".join(flags))
+
+
+def divides_by_tensors(model: Model) -> bool:
+    """The engine refuses `-sm tensor` for Mamba, short convolutions and latent attention."""
+    return model.arch not in ("mamba", "granitehybrid", "nemotron_h", "lfm2", "deepseek2")
