@@ -1,7 +1,6 @@
 //! Answers that are slow to get, kept on disk. Deleting the folder costs only time.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,8 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::env::Env;
-use crate::files;
 use crate::size::MIB;
+use crate::{files, os};
 
 const ENTRY_LIMIT: u64 = 4 * MIB;
 
@@ -39,10 +38,7 @@ pub fn remember<T: Serialize + DeserializeOwned>(
 
 /// Changes when one of these files or folders comes, goes or is written to. Their order does not count.
 pub fn stamp(paths: impl IntoIterator<Item = PathBuf>) -> u64 {
-    // Package managers and Nix keep a file's mtime across upgrades; they cannot keep its ctime.
-    let state =
-        |path: PathBuf| path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()));
-    paths.into_iter().filter_map(state).map(hash).fold(0, u64::wrapping_add)
+    paths.into_iter().filter_map(|path| os::file_version(&path)).map(hash).fold(0, u64::wrapping_add)
 }
 
 fn hash(value: impl Hash) -> u64 {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,7 +48,7 @@ impl CommandLine {
 
 fn quoted(word: &OsStr) -> Vec<u8> {
     // A NUL is all that quoting can refuse, and no argument holds one.
-    shlex::bytes::Quoter::new().allow_nul(true).quote(word.as_bytes()).unwrap_or_default().into_owned()
+    shlex::bytes::Quoter::new().allow_nul(true).quote(word.as_encoded_bytes()).unwrap_or_default().into_owned()
 }
 
 #[cfg(test)]

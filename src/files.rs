@@ -2,19 +2,19 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use nix::fcntl::OFlag;
 
-use crate::size::Size;
+use crate::os;
+use crate::size::{KIB, Size};
+
+/// Enough for a whole wrapper, and one read of the disk.
+const SCRIPT_HEAD: u64 = 4 * KIB;
 
 /// Opens a regular file. A FIFO or a device is refused without waiting for it.
 pub fn open(path: &Path) -> Result<File> {
-    let flags = OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
-    let opened = File::options().read(true).custom_flags(flags.bits()).open(path);
-    let file = opened.with_context(|| path.display().to_string())?;
+    let file = os::open_without_waiting().read(true).open(path).with_context(|| path.display().to_string())?;
     ensure!(file.metadata()?.is_file(), "{}: not a regular file", path.display());
     Ok(file)
 }
@@ -25,6 +25,13 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     open(path)?.take(limit + 1).read_to_end(&mut bytes).with_context(|| path.display().to_string())?;
     ensure!(bytes.len() as u64 <= limit, "{}: larger than the limit of {}", path.display(), Size(limit));
     Ok(decode(&bytes))
+}
+
+/// The start of a script, after its `#!`.
+pub fn script_head(path: &Path) -> Option<String> {
+    let mut head = Vec::new();
+    open(path).ok()?.take(SCRIPT_HEAD).read_to_end(&mut head).ok()?;
+    Some(decode(head.strip_prefix(b"#!")?))
 }
 
 pub fn decode(bytes: &[u8]) -> String {

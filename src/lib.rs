@@ -17,6 +17,7 @@ mod machine;
 mod model;
 mod note;
 mod options;
+mod os;
 mod plan;
 mod report;
 mod request;

@@ -1,7 +1,6 @@
 //! `vramguard shims`: links to our binary under each tool's name, for scripts, which aliases miss.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -12,6 +11,7 @@ use clap::builder::PossibleValuesParser;
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::launch::find;
+use crate::os;
 use crate::terminal::{plain, print, say};
 use crate::tools::TOOLS;
 
@@ -151,9 +151,9 @@ impl Shim {
 
     fn link(&self, target: &Path) -> std::io::Result<()> {
         match (self.state(), fs::read_link(&self.path)) {
-            (State::Absent, _) => symlink(target, &self.path),
+            (State::Absent, _) => os::link(target, &self.path),
             (State::Ours, Ok(old)) if old != target => {
-                fs::remove_file(&self.path).and_then(|()| symlink(target, &self.path))
+                fs::remove_file(&self.path).and_then(|()| os::link(target, &self.path))
             }
             // A shim that is a script finds vramguard by itself.
             _ => Ok(()),

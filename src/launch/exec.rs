@@ -4,11 +4,12 @@ use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 
+use super::Failure;
 use super::inherited::Inherited;
-use super::{Failure, find, platform};
 use crate::command::CommandLine;
+use crate::files;
 
 /// A command, and the file that it runs.
 #[derive(Clone, Debug)]
@@ -60,23 +61,11 @@ impl Program {
             return Failure { status: Failure::NOT_EXECUTABLE, message: format!("{path}: {error}") };
         }
         // The file is there, so what is missing is the program that would run it.
-        let head = find::script_head(&self.executable).unwrap_or_default();
+        let head = files::script_head(&self.executable).unwrap_or_default();
         let message = match head.split([' ', '\t', '\n']).find(|word| !word.is_empty()) {
             Some(interpreter) => format!("{path}: its interpreter {interpreter} does not exist"),
             None => format!("{path}: its dynamic loader does not exist; was it built for another system?"),
         };
         Failure { status: Failure::NOT_FOUND, message }
     }
-}
-
-/// Starts a helper in a process group of its own, which can be ended whole. Ctrl-C misses it there, so it ends with us.
-pub fn spawn_apart(command: &mut Command) -> io::Result<Child> {
-    // SAFETY: the closure makes one system call, and allocates nothing.
-    unsafe {
-        command.pre_exec(|| {
-            platform::terminate_with_parent();
-            Ok(())
-        })
-    };
-    command.process_group(0).spawn()
 }

@@ -1,23 +1,19 @@
 //! Finds the real tool behind any shims.
 
 use std::ffi::OsStr;
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nix::unistd::{AccessFlags, access};
 
 use super::Failure;
 use crate::command::CommandLine;
 use crate::env::Env;
-use crate::files;
+pub use crate::files::script_head;
+use crate::os::{self, FileId};
 
 pub const OWN_NAME: &str = env!("CARGO_PKG_NAME");
 /// A script with this near its start is one of our shims.
 pub const SHIM_MARKER: &str = "# vramguard shim";
-const SCRIPT_HEAD: u64 = 4096;
 /// What `execvp` searches when `PATH` is unset.
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 
@@ -30,7 +26,7 @@ pub fn executable(command: &CommandLine, configured: Option<&Path>, env: &Env) -
 pub fn locate(command: &CommandLine, configured: Option<&Path>, env: &Env) -> Result<PathBuf, Failure> {
     let typed = Path::new(&command.program);
     let is_real = |path: &&Path| is_guard(command) || !is_shim(path);
-    let typed_path = command.program.as_bytes().contains(&b'/').then_some(typed);
+    let typed_path = typed.to_string_lossy().contains(std::path::is_separator).then_some(typed);
     if let Some(path) = [typed_path, configured].into_iter().flatten().find(is_real) {
         return runnable(path);
     }
@@ -76,22 +72,14 @@ pub fn own_path(env: &Env) -> Result<PathBuf> {
 }
 
 fn is_own_binary(path: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    std::env::current_exe().ok().and_then(|own| identity(&own)).is_some_and(|own| Some(own) == identity(path))
-}
-
-/// The start of a script, after its `#!`.
-pub fn script_head(path: &Path) -> Option<String> {
-    let mut head = Vec::new();
-    files::open(path).ok()?.take(SCRIPT_HEAD).read_to_end(&mut head).ok()?;
-    Some(files::decode(head.strip_prefix(b"#!")?))
+    std::env::current_exe().ok().and_then(|own| FileId::of(&own)).is_some_and(|own| Some(own) == FileId::of(path))
 }
 
 fn runnable(path: &Path) -> Result<PathBuf, Failure> {
     let (status, cause) = match path.try_exists() {
         Ok(false) => (Failure::NOT_FOUND, "no such file"),
         _ if path.is_dir() => (Failure::NOT_EXECUTABLE, "is a folder"),
-        _ if access(path, AccessFlags::X_OK).is_err() => (Failure::NOT_EXECUTABLE, "not executable"),
+        _ if !os::is_executable(path) => (Failure::NOT_EXECUTABLE, "not executable"),
         _ => return Ok(path.to_owned()),
     };
     Err(Failure { status, message: format!("{}: {cause}", path.display()) })

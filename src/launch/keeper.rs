@@ -22,8 +22,9 @@ use super::pairing::{Pairing, Receiver};
 use super::relay::{self, Relay};
 use super::signals::{self, Mailbox, Message};
 use super::sweep::{self, Change, KILL_TIMEOUT, ORPHAN_GRACE};
-use super::{Failure, Program, Status, platform};
+use super::{Failure, Program, Status};
 use crate::command::CommandLine;
+use crate::os;
 
 pub(super) const NAME: &CStr = c"keeper";
 /// The variable that holds the `Orders`. The tool's words are the keeper's arguments, so `pkill -f` hits both or none.
@@ -66,8 +67,8 @@ fn keep(program: &Program, orders: Orders) -> io::Result<()> {
     let link = unsafe { UnixStream::from_raw_fd(orders.link) };
     fcntl(&link, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     link.set_nonblocking(true)?;
-    platform::rename_process(NAME);
-    platform::adopt_orphans();
+    os::rename_process(NAME);
+    os::adopt_orphans();
     let mailbox = Mailbox::new()?;
     // Without a channel the tool still runs, unwatched.
     let (our_end, tool_end) = (!orders.phrases.is_empty()).then(relay::channel).and_then(Result::ok).unzip();
@@ -104,7 +105,7 @@ fn start(program: &Program, inherited: Inherited, stderr: Option<OwnedFd>) -> io
         return Ok(child);
     }
     drop(latch);
-    platform::terminate_with_parent();
+    os::terminate_with_parent();
     let _ = gate.read(&mut [0]);
     if getppid() != keeper {
         std::process::exit(Failure::REFUSED.into());

@@ -8,8 +8,6 @@ mod inherited;
 pub mod keeper;
 pub mod nesting;
 mod pairing;
-mod platform;
-pub mod process;
 mod relay;
 pub mod signals;
 mod supervisor;
@@ -18,7 +16,7 @@ mod sweep;
 use std::process::ExitCode;
 use std::time::Duration;
 
-pub use exec::{Program, spawn_apart};
+pub use exec::Program;
 pub use supervisor::{Ending, Status, Stop, Supervisor};
 
 use crate::terminal;

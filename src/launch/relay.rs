@@ -12,8 +12,7 @@ use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 
-use super::signals;
-use crate::terminal;
+use crate::{os, terminal};
 
 const CHUNK: usize = 16 * 1024;
 /// For the last of the output, which a stalled reader or a stuck worker could hold up for ever.
@@ -73,7 +72,7 @@ pub fn say(text: String) {
 /// On a thread that takes no signals. The result disconnects when the work is done.
 fn aside(work: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
     let (working, done) = mpsc::channel();
-    let _ = signals::while_blocked(|| {
+    let _ = os::with_signals_blocked(|| {
         std::thread::Builder::new().spawn(move || {
             work();
             drop(working);

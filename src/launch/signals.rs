@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal::{self, *};
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, sigaction};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
 
 use super::inherited::Inherited;
 
@@ -37,14 +37,6 @@ pub fn prepare() {
             install(signal, SigHandler::Handler(leave));
         }
     }
-}
-
-/// Threads and processes that `start` starts inherit the block.
-pub fn while_blocked<T>(start: impl FnOnce() -> T) -> T {
-    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-    let started = start();
-    let _ = before.and_then(|mask| mask.thread_set_mask());
-    started
 }
 
 /// Under `nohup`, say, SIGHUP asks for nothing.

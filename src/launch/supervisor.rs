@@ -17,11 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use super::inherited::Inherited;
 use super::keeper::{self, Orders, Report};
-use super::process::Process;
 use super::signals::{self, Mailbox, Message};
 use super::sweep::{self, Change};
-use super::{Program, find, platform};
+use super::{Program, find};
 use crate::command::CommandLine;
+use crate::os::{self, Process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
@@ -99,7 +99,7 @@ impl Remote {
 impl Supervisor {
     pub fn new(grace: Duration) -> io::Result<Self> {
         // Through a shim we bear the tool's name, and `pkill NAME` would reach the tool both directly and through us.
-        platform::rename_process(c"vramguard");
+        os::rename_process(c"vramguard");
         Ok(Self { mailbox: Mailbox::new()?, grace })
     }
 
@@ -114,10 +114,10 @@ impl Supervisor {
         let start = Instant::now();
         // After `helper & exec vramguard …` we have children that are not ours to end.
         let strangers = if sweep::reap(|_, _| ()) { Process::descendants(&[]) } else { Vec::new() };
-        platform::adopt_orphans();
+        os::adopt_orphans();
         let catching = self.mailbox.catch();
         let (keeper, link) = self.start_keeper(program, phrases)?;
-        platform::shed_memory();
+        os::shed_memory();
         let (keeper_status, mut stop) = self.attend(keeper, &link);
         let report = serde_json::Deserializer::from_reader(&link).into_iter().next().and_then(Result::ok);
         let Report { status, asked_to_stop, said_phrase } = report.unwrap_or_else(|| {
@@ -142,7 +142,7 @@ impl Supervisor {
             grace: self.grace,
             phrases: phrases.iter().map(|&phrase| phrase.into()).collect(),
         };
-        let mut command = Command::new(platform::own_binary()?);
+        let mut command = Command::new(os::own_binary()?);
         command.arg0(keeper_arg0()).arg(program.arg0()).args(&program.command.args);
         program.apply_env(&mut command);
         command.env(keeper::ORDERS, serde_json::to_string(&orders)?);
@@ -153,7 +153,7 @@ impl Supervisor {
                 Ok(())
             })
         };
-        let keeper = signals::while_blocked(|| command.spawn())?;
+        let keeper = os::with_signals_blocked(|| command.spawn())?;
         Ok((Pid::from_raw(keeper.id().cast_signed()), link))
     }
 

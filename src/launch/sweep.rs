@@ -6,8 +6,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitPidFlag;
 use nix::unistd::Pid;
 
-use super::process::Process;
-use super::{Status, platform, relay};
+use super::{Status, relay};
+use crate::os::{self, Process};
 
 /// With their server gone, workers have no requests to finish, and someone is waiting for their VRAM.
 pub const ORPHAN_GRACE: Duration = Duration::from_secs(3);
@@ -56,7 +56,7 @@ pub enum Change {
 /// Collects the news of every child, adopted ones included. Returns whether any child is left.
 pub fn reap(mut on_change: impl FnMut(Pid, Change)) -> bool {
     use nix::libc::{WEXITSTATUS, WIFCONTINUED, WIFEXITED, WIFSTOPPED, WTERMSIG, waitpid};
-    let flags = WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED | WaitPidFlag::WCONTINUED | platform::OWN_CHILDREN;
+    let flags = WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED | WaitPidFlag::WCONTINUED | os::OWN_CHILDREN;
     loop {
         let mut status = 0;
         // SAFETY: the pointer is to a local. nix's wrapper would lose a child that died of a real-time signal.

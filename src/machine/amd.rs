@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::drm::{self, Client, Node};
-use super::root::{self, Root};
 use super::sensor::Driver;
 use super::{Card, Gpu, Ram, Vendor};
+use crate::os::root::{self, Root};
 use crate::size::GIB;
 
 pub struct Amd;

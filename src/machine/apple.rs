@@ -1,14 +1,19 @@
 //! macOS, through `sysctl` and `vm_stat`. Apple silicon's GPU uses RAM, up to Metal's working-set limit.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::root::{self, Root};
 use super::sensor::Driver;
 use super::{Gpu, Ram, Vendor};
 use crate::files;
+use crate::os::helper;
+use crate::os::root::{self, Root};
 use crate::size::{GIB, MIB};
+
+/// Both programs only print the kernel's counters.
+const TIME_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Apple;
 
@@ -29,7 +34,7 @@ fn settings() -> Option<String> {
 
 /// Whatever the exit status: `sysctl` fails for a name that this release lacks, and still prints the rest.
 fn output(program: &str, args: &[&str]) -> Option<String> {
-    Some(files::decode(&Command::new(program).args(args).stdin(Stdio::null()).output().ok()?.stdout))
+    Some(files::decode(&helper::output(Command::new(program).args(args), TIME_LIMIT).ok()?))
 }
 
 /// As Activity Monitor counts it: apps' memory, wired memory and the compressor's are in use.

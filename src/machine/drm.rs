@@ -1,14 +1,13 @@
 //! What Linux's graphics drivers have in common: render nodes, and a record of each program's memory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 
-use super::root::{self, Root};
 use super::sensor::Driver;
 use super::{Gpu, Holder, Ram};
+use crate::os::root::{self, Root};
 
 /// A GPU that programs here can open. A container sees its host's `/sys`, but only its own `/dev`.
 pub struct Node {
@@ -37,17 +36,9 @@ pub struct Client {
 
 /// Only root may look at other users' processes.
 pub fn clients(root: &Root) -> Vec<Client> {
-    let pids: BTreeSet<u32> = root::names(root.join("proc")).filter_map(|name| name.parse().ok()).collect();
-    let mut clients = Vec::new();
-    for pid in pids {
-        let process = root.join(format!("proc/{pid}"));
-        let is_gpu =
-            |fd: &String| fs::read_link(process.join("fd").join(fd)).is_ok_and(|to| to.starts_with("/dev/dri"));
-        let handles = root::names(process.join("fd")).filter(is_gpu);
-        let records = handles.filter_map(|fd| root::text(process.join("fdinfo").join(fd)));
-        clients.extend(records.map(|record| Client { pid, record }));
-    }
-    clients
+    let pids: BTreeSet<u32> = root.pids().collect();
+    let of_process = |pid| root.open_files(pid, "/dev/dri").into_iter().map(move |record| Client { pid, record });
+    pids.into_iter().flat_map(of_process).collect()
 }
 
 /// Who holds memory in one `region`, such as `vram`, of the GPU at `pci`.

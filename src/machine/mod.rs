@@ -5,16 +5,15 @@ mod apple;
 mod drm;
 mod nvidia;
 mod ram;
-mod root;
 mod sensor;
 mod visible;
 
 use anyhow::{Result, anyhow};
-pub use root::Root;
 pub use sensor::Sensor;
 
 use crate::env::Env;
 use crate::note::Note;
+use crate::os::Root;
 
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
@@ -117,7 +116,7 @@ impl Machine {
 
 /// A count that goes up when the kernel kills one of our processes for lack of RAM.
 pub fn ram_kills(env: &Env) -> Option<u64> {
-    ram::kills(&root::Root::new(env))
+    ram::kills(&Root::new(env))
 }
 
 impl Gpu {

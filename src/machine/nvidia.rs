@@ -8,9 +8,9 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::root::Root;
 use super::sensor::Driver;
 use super::{Card, Gpu, Holder, Ram, Vendor};
+use crate::os::Root;
 
 /// Windows lends WSL2 its GPUs, of any make, through this.
 pub const WSL_DEVICE: &str = "dev/dxg";

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Ram;
-use super::root::{self, Root};
+use crate::os::root::{self, Root};
 
 /// Where one version of cgroups keeps its figures.
 struct Hierarchy {

@@ -6,12 +6,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
-use super::root::Root;
 use super::{Gpu, Machine, Ram, amd, apple, drm, nvidia, ram, visible};
 use crate::env::Env;
 use crate::note::Note;
+use crate::os::{self, Root};
 
 /// Waking a laptop's GPU takes about 2 s, and starting a driver that nothing keeps loaded a few more.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -100,10 +99,7 @@ fn within_deadline(read: impl FnOnce() -> Result<Machine> + Send + 'static) -> R
         let _ = theirs.0.lock().map(|mut slot| *slot = Some(machine));
         theirs.1.notify_one();
     };
-    // The thread inherits this mask, so neither it nor the driver's own threads can take a signal meant for the tool.
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let spawned = thread::Builder::new().name("driver".into()).spawn(read_and_answer);
-    mask.thread_set_mask()?;
+    let spawned = os::with_signals_blocked(|| thread::Builder::new().name("driver".into()).spawn(read_and_answer));
     let reader = spawned.context("cannot start a thread to read the GPU")?;
     let (slot, filled) = &*answer;
     let waited =

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::servers::{self, Server};
 use crate::env::Env;
 use crate::http;
-use crate::launch::process::Process;
 use crate::machine::{Gpu, Machine};
 use crate::note::Note;
+use crate::os::Process;
 use crate::size::{MIB, Size};
 
 /// The lock is held for one small write, so whoever keeps it this long is stopped or stuck.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claims::Claim;
 use crate::env::Env;
-use crate::launch::process::Process;
+use crate::os::Process;
 
 /// Far more servers than one machine runs.
 const MAX_RECORDS: usize = 4096;

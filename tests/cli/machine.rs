@@ -25,7 +25,7 @@ pub fn add_process(sandbox: &Sandbox, pid: u32, parent: u32, command: &str) {
     let name = command.split(' ').next().unwrap().rsplit('/').next().unwrap();
     sandbox.write(format!("root/proc/{pid}/comm"), format!("{name:.15}\n"));
     sandbox.write(format!("root/proc/{pid}/cmdline"), command.replace(' ', "\0") + "\0");
-    sandbox.write(format!("root/proc/{pid}/status"), format!("Pid:\t{pid}\nPPid:\t{parent}\n"));
+    sandbox.write(format!("root/proc/{pid}/stat"), format!("{pid} (a) b) S {parent}{}\n", " 0".repeat(50)));
 }
 
 /// Simulated cards behind a driver with one of the quirks in `quirks.c`.

@@ -9,9 +9,10 @@ use super::footprint::planned_levels;
 use super::recovery::{self, Cause};
 use super::{Launch, admission};
 use crate::guard::{Circumstances, Judged, Judgement};
-use crate::launch::{Ending, Failure, Status, Stop, Supervisor, signals};
+use crate::launch::{Ending, Failure, Status, Stop, Supervisor};
 use crate::machine::ram_kills;
 use crate::options::Options;
+use crate::os;
 use crate::plan::Keep;
 use crate::report;
 use crate::secrets;
@@ -87,7 +88,7 @@ impl Attempts<'_> {
             Action::HalveContext if can_halve.load(Ordering::Relaxed) => remote.stop(Stop::ToRestart),
             Action::HalveContext => say("leaving it running: its context is kept, unknown, or at `--min-ctx` already"),
         };
-        Ok(signals::while_blocked(|| Watcher::start(&options.watch, self.launch.guard.env, self.launch.name(), act)))
+        Ok(os::with_signals_blocked(|| Watcher::start(&options.watch, self.launch.guard.env, self.launch.name(), act)))
     }
 
     fn notify(&self, event: Event) {

@@ -1,6 +1,9 @@
 //! What a holder of VRAM is, and how to get the memory back. We only advise: the user decides.
 
-use crate::machine::{Holder, Root};
+use std::ffi::OsString;
+
+use crate::machine::Holder;
+use crate::os::Root;
 use crate::state::servers::Server;
 
 const DESKTOPS: [&str; 12] = [
@@ -81,13 +84,13 @@ impl HolderKind {
     }
 }
 
-fn program(command: &str) -> &str {
-    command.split('\0').next().unwrap_or_default()
+fn program(command: &[OsString]) -> &str {
+    command.first().and_then(|word| word.to_str()).unwrap_or_default()
 }
 
 /// `ollama runner` up to release 0.24, and a bundled llama-server since.
-fn is_ollama_runner(command: &str) -> bool {
-    let runs_itself = program(command).ends_with("ollama") && command.split('\0').nth(1) == Some("runner");
+fn is_ollama_runner(command: &[OsString]) -> bool {
+    let runs_itself = program(command).ends_with("ollama") && command.get(1).is_some_and(|word| word == "runner");
     runs_itself || program(command).contains("/lib/ollama/")
 }
 

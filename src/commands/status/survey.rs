@@ -2,8 +2,9 @@
 
 use super::role::HolderKind;
 use crate::env::Env;
-use crate::machine::{Gpu, Holder, Machine, Ram, Root, Sensor, Vendor};
+use crate::machine::{Gpu, Holder, Machine, Ram, Sensor, Vendor};
 use crate::note::Note;
+use crate::os::Root;
 use crate::size::MIB;
 use crate::state::servers::{self, Server};
 

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::guard::{Circumstances, Guard, Judged, Judgement};
 use crate::launch::{LONGEST_CLEANUP, find};
+use crate::os;
 use crate::secrets;
 use crate::size::GIB;
 use crate::terminal::{self, plain, say};
@@ -60,7 +61,7 @@ impl Kind {
     fn of(guard: &Guard) -> Self {
         match guard.tool {
             Some(tool) if tool.name == ollama::TOOL.name => Self::DropIn,
-            _ if nix::unistd::geteuid().is_root() => Self::System,
+            _ if os::is_administrator() => Self::System,
             _ => Self::User,
         }
     }

@@ -3,12 +3,12 @@
 //! Unlike argparse it knows no prefixes, lets short flags share a word, and takes any word for a value.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{Arity, Given, Grammar, Parsed};
 use crate::command::CommandLine;
+use crate::os;
 
 impl Grammar {
     /// Parses the arguments after the first `skip`. An edit writes `-yc 1` as `-y -c 1`.
@@ -42,7 +42,7 @@ impl Grammar {
 
 /// A flag's name, and the rest of its word. `None`: it is no flag.
 fn split(word: &OsStr) -> Option<(String, Option<OsString>)> {
-    let (name, rest) = match word.as_bytes() {
+    let (name, rest) = match word.as_encoded_bytes() {
         long @ [b'-', b'-', ..] => {
             let mut parts = long.splitn(2, |&byte| byte == b'=');
             (parts.next()?, parts.next())
@@ -50,5 +50,5 @@ fn split(word: &OsStr) -> Option<(String, Option<OsString>)> {
         short @ [b'-', _, rest @ ..] => (&short[..2], Some(rest).filter(|rest| !rest.is_empty())),
         _ => return None,
     };
-    Some((String::from_utf8_lossy(name).into(), rest.map(|rest| OsStr::from_bytes(rest).into())))
+    Some((String::from_utf8_lossy(name).into(), rest.map(|rest| os::word(rest).into())))
 }

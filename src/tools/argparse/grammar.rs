@@ -1,9 +1,10 @@
 //! A parser's flags, and which of them a word names.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, bail};
+
+use crate::os;
 
 /// How many values a flag takes: argparse's `nargs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,13 +109,13 @@ impl Grammar {
 
     /// Follows argparse's order: an exact name, a prefix or a joined value, a negative number, an unknown flag.
     pub(super) fn classify(&self, word: &OsStr) -> Result<Token> {
-        let bytes = word.as_bytes();
+        let bytes = word.as_encoded_bytes();
         if bytes.len() < 2 || bytes[0] != b'-' || is_negative_number(bytes) {
             return Ok(Token::Word);
         }
         let mut parts = bytes.splitn(2, |&byte| byte == b'=');
         let spelling = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-        let joined = parts.next().map(|value| OsStr::from_bytes(value).to_owned());
+        let joined = parts.next().map(|value| os::word(value).to_owned());
         let (name, key) = self.name_and_key(&spelling);
         let is_long = name.starts_with("--");
 
@@ -131,7 +132,7 @@ impl Grammar {
             ([], None) => Flag::UNKNOWN,
             ([flag], None) => *flag,
             ([], Some(flag)) => {
-                let joined = Some(OsStr::from_bytes(&bytes[2..]).to_owned());
+                let joined = Some(os::word(&bytes[2..]).to_owned());
                 return Ok(Token::Flag(Spelled { flag, spelling: spelling[..2].into(), key: None, joined }));
             }
             _ => bail!("`{spelling}` could mean several flags"),

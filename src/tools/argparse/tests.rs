@@ -1,8 +1,8 @@
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use super::python::{Target, target};
 use super::*;
+use crate::os;
 
 const TABLE: Table = &[
     (Arity::Zero, "--help|-h --flashattention|--flash-attn|-fa"),
@@ -100,10 +100,9 @@ fn a_longer_list_does_not_swallow_a_positional() {
 
 #[test]
 fn bytes_that_are_not_utf8_survive() {
-    let line =
-        CommandLine::new([&b"tool"[..], b"--config=\xff", b"-\xfe", b"-c\xfd"].map(|w| OsString::from_vec(w.into())));
+    let line = CommandLine::new([&b"tool"[..], b"--config=\xff", b"-\xfe", b"-c\xfd"].map(os::word));
     let parsed = Grammar::new(TABLE).parse(&line, 0).unwrap();
-    assert_eq!(parsed.last("--config").unwrap().values, [OsString::from_vec(vec![0xff])]);
+    assert_eq!(parsed.last("--config").unwrap().values, [os::word(b"\xff")]);
     assert_eq!(parsed.edit().finish(), line);
 }
 

@@ -1,6 +1,5 @@
 //! `ollama run MODEL`: what the running server will make of the model.
 
-use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
@@ -40,7 +39,7 @@ pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Jo
         bail!(AlreadyLoaded(name.to_string()));
     }
     let mut notes = Vec::new();
-    let env = process::server_environment(Path::new("/proc"), address.port, host.env).unwrap_or_else(|| {
+    let env = process::server_environment(address.port, host.env).unwrap_or_else(|| {
         notes.push(Note::Info("the server's environment is out of reach, so its defaults are assumed".into()));
         Env::default()
     });

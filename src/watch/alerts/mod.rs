@@ -21,6 +21,7 @@ pub use webhook::Webhook;
 
 use super::Config;
 use crate::env::Env;
+use crate::os;
 use crate::terminal::plain;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +60,7 @@ pub struct Alert {
 
 impl Alert {
     pub fn new(kind: Kind, text: &str) -> Self {
-        let host = nix::unistd::gethostname().unwrap_or_default();
-        Self { kind, text: plain(text), host: plain(host.to_string_lossy()), time: Timestamp::now() }
+        Self { kind, text: plain(text), host: plain(os::host_name()), time: Timestamp::now() }
     }
 
     fn title(&self) -> String {

@@ -1,20 +1,15 @@
 //! The user's own command. The alert reaches it in variables, so that no shell ever parses a process's name.
 
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use nix::sys::signal::{SigSet, Signal, killpg};
-use nix::unistd::Pid;
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use super::{Alert, Channel, Failure, Then};
+use crate::os::helper;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// Waiting by a handler for SIGCHLD would take that signal from the supervisor.
-const POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected a line for the shell, or a list of a program and its arguments")]
@@ -50,20 +45,9 @@ impl Open {
         let mut command = Command::new(&self.program);
         command.envs([("ALERT_EVENT", alert.kind.name()), ("ALERT_HOST", &alert.host), ("ALERT_MESSAGE", &alert.text)]);
         // Stdin and stdout are the tool's.
-        command.args(&self.args).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
-        // SAFETY: setting the mask is safe between `fork` and `exec`. It would else inherit the supervisor's.
-        unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
-        let mut child = command.spawn().context("it cannot be run")?;
-        let start = Instant::now();
-        while start.elapsed() < TIMEOUT {
-            if let Some(status) = child.try_wait()? {
-                ensure!(status.success(), "it ended with {status}");
-                return Ok(());
-            }
-            thread::sleep(POLL);
-        }
-        killpg(Pid::from_raw(child.id().cast_signed()), Signal::SIGKILL)?;
-        child.wait()?;
-        bail!("it did not finish within {} s", TIMEOUT.as_secs())
+        let status = helper::run(command.args(&self.args).stdout(Stdio::null()), TIMEOUT)
+            .map_err(|error| anyhow!("it {error:#}"))?;
+        ensure!(status.success(), "it ended with {status}");
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use nix::libc;
 use nix::sys::wait::WaitPidFlag;
 
-use crate::launch::process::Process;
+use super::Process;
 
 pub const OWN_CHILDREN: WaitPidFlag = WaitPidFlag::empty();
 

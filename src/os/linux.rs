@@ -8,7 +8,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::wait::WaitPidFlag;
 
-use crate::launch::process::Process;
+use super::{Process, Root};
 
 /// Leaves the children of other threads, such as alert commands, for those threads to wait for.
 pub const OWN_CHILDREN: WaitPidFlag = WaitPidFlag::__WNOTHREAD;
@@ -41,17 +41,11 @@ pub fn shed_memory() {
 }
 
 pub fn process(pid: u32) -> Option<Process> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name before these fields may hold anything, parentheses included.
-    let fields: Vec<&str> =
-        str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace().collect();
-    let (state, parent, started) = (*fields.first()?, fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
-    Some(Process { pid, parent, started, ended: state == "Z" })
+    Root::own().process(pid)
 }
 
 pub fn processes() -> Vec<Process> {
     // The pids in another namespace's /proc would name the wrong processes.
     let is_ours = fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*std::process::id().to_string());
-    let entries = fs::read_dir("/proc").into_iter().filter(|_| is_ours).flatten().flatten();
-    entries.filter_map(|entry| process(entry.file_name().to_str()?.parse().ok()?)).collect()
+    Root::own().pids().filter(|_| is_ours).filter_map(process).collect()
 }

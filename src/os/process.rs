@@ -1,6 +1,6 @@
 //! Processes, and who started whom.
 
-use super::platform;
+use super::system;
 
 /// Far deeper than any real tree. It ends a walk that reused pids have turned into a circle.
 const MAX_DEPTH: usize = 256;
@@ -17,7 +17,7 @@ pub struct Process {
 
 impl Process {
     pub fn find(pid: u32) -> Option<Self> {
-        platform::process(pid)
+        system::process(pid)
     }
 
     /// Whether `pid` is `ancestor` or one of its descendants.
@@ -27,8 +27,8 @@ impl Process {
     }
 
     /// Our descendants, without the `spared` and theirs.
-    pub(super) fn descendants(spared: &[u32]) -> Vec<u32> {
-        let mut others = platform::processes();
+    pub fn descendants(spared: &[u32]) -> Vec<u32> {
+        let mut others = system::processes();
         others.retain(|process| !spared.contains(&process.pid));
         let mut family = vec![std::process::id()];
         let mut next = 0;
