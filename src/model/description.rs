@@ -1,6 +1,6 @@
 //! A GGUF model, as far as memory is concerned.
 
-use super::architecture::{Architecture, State};
+use super::architecture::Architecture;
 use super::gguf::Tensor;
 
 /// A language model, a projector or a LoRA adapter. The last two have tensors but no blocks.
@@ -26,6 +26,8 @@ pub struct Model {
     pub experts_used: u64,
     /// Values are read from the keys' cache (multi-head latent attention).
     pub latent: bool,
+    /// Each slot has caches of its own, even where the engine is asked for one that they share.
+    pub never_unified: bool,
     /// It pools its output into one vector, as embedding and reranking models do.
     pub is_embedding: bool,
     /// The image or audio encoder: all of a projector, or a part of one of Ollama's files.
@@ -50,6 +52,9 @@ pub struct Block {
     /// Attention has a learned sink, which only a GPU that holds it can flash.
     pub sinks: bool,
     pub recurrence: Option<Recurrence>,
+    pub side_cache: Option<SideCache>,
+    /// The f32 values kept for each sequence by a compressor or an n-gram lookup.
+    pub side_state: u64,
     /// The width of its dense or shared feed-forward network, and of one routed expert.
     pub feed_forward: u64,
     pub expert_width: u64,
@@ -62,6 +67,24 @@ pub struct Block {
 pub enum Span {
     Full,
     Window,
+}
+
+/// What sparse attention keeps beside the KV cache: an indexer's keys, or compressed runs of tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct SideCache {
+    pub tokens_per_cell: u64,
+    /// Elements in one cell.
+    pub keys: u64,
+    pub values: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Mamba,
+    DeltaNet,
+    KimiDelta,
+    ShortConvolution,
+    Rwkv,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,8 @@ mod describe;
 mod description;
 pub mod gguf;
 pub mod hub;
+mod keys;
+mod memory;
 pub mod source;
 
-pub use architecture::State;
-pub use description::{Block, Encoder, Model, Span, TensorRole};
+pub use description::{Block, Encoder, Model, SideCache, Span, State, TensorRole};

@@ -3,8 +3,12 @@
 use super::Load;
 use super::engine::Engine;
 use super::widths::{Attention, Widths};
-use crate::model::{Block, Span};
+use crate::model::{Block, SideCache, Span};
 use crate::request::{CacheType, Flash, Settings};
+
+/// Cells are allocated in multiples of these (src/llama-context.cpp; `get_padding` in builds that have two).
+const CELL_STEP: u64 = 256;
+const CELL_STEP_WITHOUT_FLASH: u64 = 32;
 
 /// The shape of the caches under one choice of settings.
 pub(super) struct Caches {
@@ -29,7 +33,7 @@ impl Caches {
         let streams = if load.unified || !engine.streams { 1 } else { slots };
         let context = settings.context.saturating_add(load.extra_cells).clamp(1, u32::MAX.into());
         let batch = u64::from(settings.batch).clamp(1, context);
-        let step = if engine.pads_early || settings.flash != Flash::Off { 256 } else { 32 };
+        let step = if engine.pads_early || settings.flash != Flash::Off { CELL_STEP } else { CELL_STEP_WITHOUT_FLASH };
         let pad = |cells: u64| cells.next_multiple_of(step);
 
         let share = pad(if engine.pads_early { pad(context) / streams } else { context.div_ceil(streams) }.max(1));
@@ -38,6 +42,7 @@ impl Caches {
             true => pad(context),
             false => share,
         };
+        let streams = if load.model.never_unified { slots } else { streams };
         let window = (load.model.window * (slots / streams) + batch).saturating_add(load.extra_window_cells);
         let window_cells = if load.full_windows { full_cells } else { pad(window.min(full_cells)) };
 
@@ -90,7 +95,13 @@ impl Caches {
     }
 
     pub fn of(&self, block: &Kept) -> f64 {
-        block.span.map_or(0.0, |span| self.of_cells(span, block.keys, block.values)) + self.state_bytes(block.state)
+        let main = block.span.map_or(0.0, |span| self.of_cells(span, block.keys, block.values));
+        main + block.side.map_or(0.0, |side| self.of_side(side)) + self.state_bytes(block.state)
+    }
+
+    fn of_side(&self, side: SideCache) -> f64 {
+        let cells = (self.full_cells as u64).div_ceil(side.tokens_per_cell).next_multiple_of(CELL_STEP);
+        self.streams * cells as f64 * (side.keys as f64 * self.key + side.values as f64 * self.value)
     }
 }
 
@@ -100,6 +111,7 @@ pub(super) struct Kept {
     pub span: Option<Span>,
     pub keys: f64,
     pub values: f64,
+    pub side: Option<SideCache>,
     pub state: f64,
 }
 
@@ -110,7 +122,8 @@ impl Kept {
             span: block.attention.filter(|_| block.caches && runs),
             keys: block.kv_heads as f64 * block.key_size as f64,
             values: block.kv_heads as f64 * block.value_size as f64,
-            state: block.recurrence.map_or(0.0, |state| state.elements as f64),
+            side: block.side_cache.filter(|_| runs),
+            state: block.recurrence.map_or(0.0, |state| state.elements as f64) + block.side_state as f64,
         }
     }
 }

@@ -139,8 +139,11 @@ impl Prepared {
         let (mapped, copied) = if mapped { (cpu.weights.bytes, 0.0) } else { (0.0, cpu.weights.bytes) };
 
         // A checkpoint holds what cannot be rewound: a sequence's windows and recurrent state.
-        let rewound =
-            |kept: &Kept| Kept { span: kept.span.filter(|&span| span == Span::Window && !full_windows), ..*kept };
+        let rewound = |kept: &Kept| Kept {
+            span: kept.span.filter(|&span| span == Span::Window && !full_windows),
+            side: None,
+            ..*kept
+        };
         let is_plain = checkpoints == 0 || self.widths.state + self.widths.window.keys == 0.0;
         let snapshot: f64 = if is_plain { 0.0 } else { self.kept.iter().map(|kept| caches.of(&rewound(kept))).sum() };
         RamUse {
