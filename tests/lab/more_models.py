@@ -112,7 +112,7 @@ def nemotron_9b() -> Model:
     kv = [8 * (i in (14, 21, 30, 39)) for i in range(56)]
     ff = [15680 * (i % 2 == 1 and not kv[i]) for i in range(56)]
     m = Model("nemotron_h", layers=56, embd=4480, ff=0, heads=40, kv=kv, head=128, vocab=131072, ctx=131072)
-    m.set(feed_forward_length=ff)
+    m.set(feed_forward_length=ff, attention__layer_norm_epsilon=1e-5)
     for i in range(m.layers):
         m.norms(i, "attn_norm")
         if kv[i]:
