@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 
 use super::architecture::Architecture;
-use super::description::{Block, Encoder, Model, TensorRole};
+use super::description::{Block, Model, TensorRole};
 use super::gguf::{Contents, MAX_BLOCKS, Metadata};
 use super::keys::Keys;
-use super::memory;
+use super::{encoder, memory};
 use crate::request::MAX_CONTEXT;
 
 pub(super) fn model(metadata: &Metadata, contents: Contents) -> Result<Model> {
@@ -16,7 +16,7 @@ pub(super) fn model(metadata: &Metadata, contents: Contents) -> Result<Model> {
     ensure!(!tensors.is_empty(), "the header lists no tensors");
     let mut model = Model { architecture: architecture.into(), file_bytes, incomplete, tensors, ..Model::default() };
     if architecture == "clip" || model.tensors.iter().any(|tensor| tensor.role == TensorRole::Encoder) {
-        model.encoder = Some(encoder(keys)?);
+        model.encoder = Some(encoder::describe(keys, &model.tensors)?);
     }
     if architecture != "clip" && !matches!(metadata.text("general.type"), Some("adapter" | "mmproj" | "projector")) {
         language_model(keys, &mut model)?;
@@ -73,26 +73,4 @@ fn weigh_blocks(model: &mut Model) {
             _ => {}
         }
     }
-}
-
-/// An encoder that takes images of any size is sized for 4096 merged tokens of four patches each.
-const FREE_SIZE_PATCHES: u64 = 4 * 4096;
-/// Thirty seconds, as Whisper's encoder takes them.
-const AUDIO_FRAMES: u64 = 1500;
-
-/// Of a vision and an audio encoder, the first is the larger.
-fn encoder(keys: Keys) -> Result<Encoder> {
-    let sense = if keys.number("vision.embedding_length").is_some() { "vision" } else { "audio" };
-    let size = |key| keys.size(&format!("{sense}.{key}"));
-    let embedding = size("embedding_length")?;
-    let kind = ["projector_type", "vision.projector_type"].iter().find_map(|key| keys.metadata.text(&keys.full(key)));
-    let kind = kind.unwrap_or(keys.architecture);
-    let free_size = ["qwen", "pixtral", "mistral", "glm", "kimi", "lighton"].iter().any(|name| kind.starts_with(name));
-    let positions = match size("image_size")?.checked_div(size("patch_size")?) {
-        _ if sense == "audio" => AUDIO_FRAMES,
-        Some(side @ 1..) if !free_size => side * side,
-        _ => FREE_SIZE_PATCHES,
-    };
-    let feed_forward = size("feed_forward_length")?.max(3 * embedding);
-    Ok(Encoder { embedding, feed_forward, heads: size("attention.head_count")?, positions })
 }

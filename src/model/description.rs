@@ -1,6 +1,7 @@
 //! A GGUF model, as far as memory is concerned.
 
 use super::architecture::Architecture;
+use super::encoder::Encoder;
 use super::gguf::Tensor;
 
 /// A language model, a projector or a LoRA adapter. The last two have tensors but no blocks.
@@ -94,15 +95,6 @@ pub struct Recurrence {
     pub elements: u64,
     /// The channels that it mixes.
     pub width: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Encoder {
-    pub embedding: u64,
-    pub feed_forward: u64,
-    pub heads: u64,
-    /// Patches or audio frames in the largest input.
-    pub positions: u64,
 }
 
 /// What a tensor is for, which decides where it is loaded.

@@ -4,10 +4,12 @@ mod architecture;
 pub mod checkpoint;
 mod describe;
 mod description;
+mod encoder;
 pub mod gguf;
 pub mod hub;
 mod keys;
 mod memory;
 pub mod source;
 
-pub use description::{Block, Encoder, Model, SideCache, Span, State, TensorRole};
+pub use description::{Block, Model, SideCache, Span, State, TensorRole};
+pub use encoder::Encoder;

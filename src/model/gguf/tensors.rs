@@ -62,6 +62,11 @@ impl Tensor {
         self.shape.iter().product()
     }
 
+    /// How many elements of a row are quantised together.
+    pub fn block_length(&self) -> u64 {
+        block(self.kind).map_or(1, |(elements, _)| elements)
+    }
+
     pub fn is_quantised(&self) -> bool {
         block(self.kind).is_none_or(|(elements, _)| elements > 1)
     }

@@ -40,14 +40,9 @@ struct Choice {
 impl Hub {
     /// The files that llama.cpp would load for `USER/REPO[:QUANT]`, or for one named file in it.
     pub fn gguf(&self, named: &str, file: Option<&str>, layout: CacheLayout) -> Result<GgufFiles> {
-        let (id, quant) = named.split_once(':').map_or((named, None), |(id, quant)| (id, Some(quant)));
-        let quant = quant.filter(|quant| !quant.is_empty() && *quant != "latest");
-        let endpoint = self.env.text("MODEL_ENDPOINT").or_else(|| self.env.text("HF_ENDPOINT"));
-        let repo = Repo::new(self.client(endpoint), id, None)?;
-        let (repo, flat) = match layout {
-            CacheLayout::Flat => (repo, folders::llama_flat(&self.env)),
-            CacheLayout::Snapshots => (folders::llama_snapshots(&self.env).iter().fold(repo, Repo::also_in), None),
-        };
+        let (id, quant) = id_and_quant(named);
+        let repo = self.llama_repo(id, layout)?;
+        let flat = folders::llama_flat(&self.env).filter(|_| layout == CacheLayout::Flat);
         let choice = match (&flat, file) {
             (Some(_), Some(file)) => Some(Choice { model: file.into(), projector: None }),
             (Some(cache), None) => manifest(cache, id, quant),
@@ -61,12 +56,39 @@ impl Hub {
         Ok(GgufFiles { model: source(&choice.model)?, projector: choice.projector.as_deref().map(source).transpose()? })
     }
 
+    /// A draft head that the repository ships beside its models: a file with the first of `marks` that any has.
+    pub fn draft_head(&self, named: &str, marks: &[&str]) -> Result<Option<Source>> {
+        let (id, quant) = id_and_quant(named);
+        let repo = self.llama_repo(id, CacheLayout::Snapshots)?;
+        let pick = |names: &[String]| {
+            let beside = model(names, quant).cloned().unwrap_or_else(|| quant.unwrap_or_default().into());
+            marks.iter().find_map(|mark| companion(names, &beside, mark)).cloned()
+        };
+        // Out of the hub's reach, llama.cpp too makes do with its cache.
+        let name = pick(&repo.cached_files()).or_else(|| pick(&repo.listed_files().ok()?));
+        name.map(|name| repo.file(&name)).transpose()
+    }
+
+    fn llama_repo(&self, id: &str, layout: CacheLayout) -> Result<Repo> {
+        let endpoint = self.env.text("MODEL_ENDPOINT").or_else(|| self.env.text("HF_ENDPOINT"));
+        let repo = Repo::new(self.client(endpoint), id, None)?;
+        Ok(match layout {
+            CacheLayout::Flat => repo,
+            CacheLayout::Snapshots => folders::llama_snapshots(&self.env).iter().fold(repo, Repo::also_in),
+        })
+    }
+
     /// The file behind `--model-url`: llama.cpp's copy if it has one.
     pub fn gguf_url(&self, url: &str) -> Result<Source> {
         let remote = self.url(url)?;
         let copy = folders::llama_flat(&self.env).and_then(|cache| flat_file(&cache, &remote.file_name()));
         Ok(copy.map_or(remote, Source::File))
     }
+}
+
+fn id_and_quant(named: &str) -> (&str, Option<&str>) {
+    let (id, quant) = named.split_once(':').unwrap_or((named, ""));
+    (id, Some(quant).filter(|quant| !["", "latest"].contains(quant)))
 }
 
 fn flat_file(cache: &Path, name: &str) -> Option<PathBuf> {
@@ -94,7 +116,7 @@ fn manifest(cache: &Path, id: &str, quant: Option<&str>) -> Option<Choice> {
 fn choose(repo: &Repo, named: &str, quant: Option<&str>, file: Option<&str>) -> Result<Choice> {
     let pick = |names: &[String], quant| {
         let model = file.map_or_else(|| model(names, quant), |file| names.iter().find(|name| *name == file))?;
-        Some(Choice { projector: projector(names, model).cloned(), model: model.clone() })
+        Some(Choice { projector: companion(names, model, "mmproj").cloned(), model: model.clone() })
     };
     let cached = repo.cached_files();
     if let Some(choice) = pick(&cached, quant.or(Some(DEFAULT_QUANTS[0]))) {
@@ -134,12 +156,12 @@ fn model<'a>(names: &'a [String], quant: Option<&str>) -> Option<&'a String> {
     }
 }
 
-/// The one in the nearest folder at or above the model's, and then of the nearest precision.
-fn projector<'a>(names: &'a [String], model: &str) -> Option<&'a String> {
+/// Of the files with this mark, the one in the nearest folder at or above the model's, and then of the nearest precision.
+fn companion<'a>(names: &'a [String], model: &str, mark: &str) -> Option<&'a String> {
     let folder = |name: &'a String| Path::new(name).parent().unwrap_or(Path::new(""));
     names
         .iter()
-        .filter(|name| name.ends_with(".gguf") && name.contains("mmproj") && Path::new(model).starts_with(folder(name)))
+        .filter(|name| name.ends_with(".gguf") && name.contains(mark) && Path::new(model).starts_with(folder(name)))
         .min_by_key(|name| (Reverse(folder(name).components().count()), bits(name).abs_diff(bits(model))))
 }
 
@@ -189,8 +211,8 @@ mod tests {
     #[test]
     fn the_nearest_projector_is_taken() {
         let names = names("a/mmproj-F32.gguf mmproj-F16.gguf mmproj-Q8_0.gguf");
-        let picked =
-            ["m-Q4_K_M.gguf", "b/m-BF16-00001-of-00002.gguf", "a/m-Q8_0.gguf"].map(|m| projector(&names, m).unwrap());
+        let picked = ["m-Q4_K_M.gguf", "b/m-BF16-00001-of-00002.gguf", "a/m-Q8_0.gguf"]
+            .map(|m| companion(&names, m, "mmproj").unwrap());
         assert_eq!(picked, ["mmproj-Q8_0.gguf", "mmproj-F16.gguf", "a/mmproj-F32.gguf"]);
     }
 }
