@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::command::CommandLine;
 
-const HIDDEN: &str = "***";
+pub const HIDDEN: &str = "***";
 /// argparse takes any unique prefix of a flag. Shorter ones than this are never unique.
 const SHORTEST_PREFIX: usize = 5;
 /// Flags in their own right, which only look like the start of a secret one.

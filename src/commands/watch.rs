@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::thread;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use crate::env::Env;
 use crate::machine::Sensor;
@@ -58,15 +58,10 @@ pub fn run(args: &Args, options: &Options, env: &Env) -> Result<ExitCode> {
     if args.test_alerts {
         return test_alerts(&config, env);
     }
-    match watch(&config, args.count, env) {
-        // Whoever read our output has seen enough.
-        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == ErrorKind::BrokenPipe) => {}
-        outcome => outcome?,
-    }
-    Ok(ExitCode::SUCCESS)
+    watch(&config, args.count, env)
 }
 
-fn watch(config: &Config, count: Option<u64>, env: &Env) -> Result<()> {
+fn watch(config: &Config, count: Option<u64>, env: &Env) -> Result<ExitCode> {
     let sensor = Sensor::new(env);
     ensure!(!sensor.read()?.gpus.is_empty(), "there is no GPU to watch");
     let (mut record, mut live) = outputs(config, env)?;
@@ -83,7 +78,14 @@ fn watch(config: &Config, count: Option<u64>, env: &Env) -> Result<()> {
         }
         let gpus = monitor.read().map(|machine| machine.gpus).unwrap_or_default();
         monitor.judge(&gpus, &[]);
-        record.as_mut().map(|record| record.write(&gpus)).transpose()?;
+        if let Some(record) = &mut record {
+            let news = record.write(&gpus);
+            // Whoever read our output has seen enough.
+            if record.failure == Some(ErrorKind::BrokenPipe) {
+                return Ok(ExitCode::SUCCESS);
+            }
+            news.into_iter().for_each(|line| monitor.alerts.log(line));
+        }
         if let Some(live) = &mut live {
             logged.try_iter().for_each(|line| live.log(&line));
             live.draw(&gpus)?;
@@ -91,15 +93,24 @@ fn watch(config: &Config, count: Option<u64>, env: &Env) -> Result<()> {
     }
     monitor.alerts.drain();
     logged.try_iter().for_each(say);
-    Ok(())
+    Ok(if record.is_some_and(|record| record.failure.is_some()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn outputs(config: &Config, env: &Env) -> Result<(Option<Record>, Option<Live>)> {
     let has_screen = io::stdout().is_terminal() && env.text("TERM") != Some("dumb");
     let record = match config.csv.as_deref() {
-        Some(path) if path != Path::new("-") => Some(Record::append(path)?),
+        Some(path) if path != Path::new("-") => {
+            let mut record = Record::new(Some(path));
+            match record.open() {
+                // A wrong path is a mistake to report now, but a full disk may pass.
+                Err(error) if !matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                    bail!("{}: {error}", path.display())
+                }
+                _ => Some(record),
+            }
+        }
         None if has_screen => None,
-        _ => return Ok((Some(Record::stdout()?), None)),
+        _ => return Ok((Some(Record::new(None)), None)),
     };
     let (above, seconds) = (config.alert_above, config.sustain.0.as_secs_f64());
     let title = format!("vramguard watch: an alert after {seconds} s above {above}; Ctrl-C ends it");

@@ -42,3 +42,8 @@ pub fn open_without_waiting() -> OpenOptions {
     options.custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits());
     options
 }
+
+/// Unbuffered, and with a length where it is redirected to a file.
+pub fn stdout_as_file() -> io::Result<std::fs::File> {
+    Ok(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?.into())
+}

@@ -11,7 +11,7 @@ mod system;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-pub use file::{FileId, file_version, is_executable, link, open_without_waiting};
+pub use file::{FileId, file_version, is_executable, link, open_without_waiting, stdout_as_file};
 use nix::sys::signal::{SigSet, SigmaskHow};
 pub use process::Process;
 pub use root::Root;

@@ -78,7 +78,7 @@ pub(super) fn folder(env: &Env) -> Option<PathBuf> {
     Some(location(env)).filter(|folder| is_ours(folder.symlink_metadata()))
 }
 
-pub(super) fn make_folder(env: &Env) -> Option<PathBuf> {
+pub fn make_folder(env: &Env) -> Option<PathBuf> {
     let _ = DirBuilder::new().mode(0o700).create(location(env));
     folder(env)
 }

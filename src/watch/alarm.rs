@@ -18,7 +18,7 @@ pub enum Crossing {
 }
 
 pub struct Alarm {
-    alert_above: Percent,
+    pub alert_above: Percent,
     sustain: Duration,
     alerts: BTreeMap<String, Latch>,
     /// The gravest first.

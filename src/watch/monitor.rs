@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::alarm::{Alarm, Crossing};
-use super::alerts::{Dispatcher, Kind};
+use super::alerts::{Conditions, Dispatcher, Kind};
 use super::{Action, Config, view};
 use crate::env::Env;
 use crate::machine::{Gpu, Machine, Sensor};
@@ -12,26 +12,40 @@ use crate::state::servers;
 
 /// The holders that an alert names.
 const NAMED_HOLDERS: usize = 3;
+const UNREADABLE: &str = "unreadable";
 
 pub struct Monitor {
     sensor: Sensor,
     env: Env,
     pub alarm: Alarm,
     pub alerts: Dispatcher,
+    conditions: Conditions,
     /// Whether the last reading worked; `None` before the first.
     readable: Option<bool>,
 }
 
 impl Monitor {
     pub fn new(config: &Config, env: &Env, sensor: Sensor, alerts: Dispatcher) -> Self {
-        Self { sensor, env: env.clone(), alarm: Alarm::new(config), alerts, readable: None }
+        Self {
+            sensor,
+            env: env.clone(),
+            alarm: Alarm::new(config),
+            alerts,
+            conditions: Conditions::new(env),
+            readable: None,
+        }
     }
 
     /// A driver that stops answering is news, once. One that never answered is the caller's to report.
     pub fn read(&mut self) -> anyhow::Result<Machine> {
         let reading = self.sensor.read();
-        if let (Some(true), Err(error)) = (self.readable.replace(reading.is_ok()), &reading) {
-            self.alerts.raise(Kind::Unreadable, format!("the GPUs can no longer be read: {error:#}"));
+        match (self.readable.replace(reading.is_ok()), &reading) {
+            (Some(true), Err(error)) => {
+                let text = format!("the GPUs can no longer be read: {error:#}");
+                self.alerts.raise_where(Kind::Unreadable, text, |to| self.conditions.begin(UNREADABLE, to));
+            }
+            (Some(false), Ok(_)) => self.alerts.destinations().for_each(|to| _ = self.conditions.end(UNREADABLE, to)),
+            _ => {}
         }
         reading
     }
@@ -47,9 +61,16 @@ impl Monitor {
             let place = gpu.card.pci.as_ref().filter(|_| gpus.len() > 1).map(|pci| format!(" at {pci}"));
             let name = format!("{}{}", gpu.name, place.unwrap_or_default());
             let state = format!("{}% full, with {} free", view::percent(gpu), Size(gpu.free));
+            let full = format!("{} above {}", gpu.id, self.alarm.alert_above);
             match crossing {
-                Crossing::Above => self.alerts.raise(Kind::High, format!("{name} is {state}{}", holders(gpu))),
-                Crossing::Recovered => self.alerts.raise(Kind::Recovered, format!("{name} is back to {state}")),
+                Crossing::Above => {
+                    let text = format!("{name} is {state}{}", holders(gpu));
+                    self.alerts.raise_where(Kind::High, text, |to| self.conditions.begin(&full, to));
+                }
+                Crossing::Recovered => {
+                    let text = format!("{name} is back to {state}");
+                    self.alerts.raise_where(Kind::Recovered, text, |to| self.conditions.end(&full, to));
+                }
                 Crossing::Act(action) => due = Some((action, format!("{name} is {state}"))),
             }
         }
@@ -63,7 +84,7 @@ fn holders(gpu: &Gpu) -> String {
     clauses.take(NAMED_HOLDERS).collect()
 }
 
-/// Keeps readings on the beat, however long each takes. Beats that were missed are not made up for.
+/// Keeps readings a fixed period apart, however long each takes. Missed ones are skipped.
 pub struct Pace {
     start: Instant,
     period: Duration,

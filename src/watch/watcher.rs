@@ -58,7 +58,7 @@ impl Watcher {
 /// Runs from the first plan until the watcher is dropped.
 fn follow(mut monitor: Monitor, config: &Config, env: &Env, plans: &Receiver<Plan>, respond: impl Fn(Action, String)) {
     let Ok(mut plan) = plans.recv() else { return };
-    let mut record = config.csv.as_ref().and_then(|path| Record::append(path).map_err(lose_record).ok());
+    let mut record = config.csv.as_deref().map(|path| Record::new(Some(path)));
     let pace = Pace::new(config.period());
     if let Err(error) = monitor.read() {
         say(format!("cannot watch yet: {error:#}"));
@@ -66,7 +66,7 @@ fn follow(mut monitor: Monitor, config: &Config, env: &Env, plans: &Receiver<Pla
     loop {
         if let Ok(machine) = monitor.read() {
             let gpus = servers_gpus(&machine, &plan, env);
-            record.take_if(|record| record.write(&gpus).map_err(lose_record).is_err());
+            record.as_mut().and_then(|record| record.write(&gpus)).into_iter().for_each(say);
             if let Some((action, reason)) = monitor.judge(&gpus, &plan) {
                 respond(action, reason);
             }
@@ -86,8 +86,4 @@ fn follow(mut monitor: Monitor, config: &Config, env: &Env, plans: &Receiver<Pla
 fn servers_gpus(machine: &Machine, plan: &Plan, env: &Env) -> Vec<Gpu> {
     let planned: Vec<_> = machine.gpus.iter().filter(|gpu| plan.iter().any(|(id, _)| *id == gpu.id)).cloned().collect();
     if planned.is_empty() { machine.visible(env, Order::Driver) } else { planned }
-}
-
-fn lose_record(error: anyhow::Error) {
-    say(format!("watching without a CSV file: {error:#}"));
 }

@@ -21,3 +21,4 @@ mod support;
 mod systemd;
 mod vllm;
 mod watch;
+mod watch_faults;

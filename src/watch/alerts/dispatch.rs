@@ -28,6 +28,7 @@ pub struct Dispatcher {
 
 struct Outbox {
     name: &'static str,
+    destination: u64,
     /// The first alert stays here while it is being delivered.
     queue: Mutex<VecDeque<Alert>>,
     changed: Condvar,
@@ -38,7 +39,8 @@ impl Dispatcher {
     pub fn start(config: &Config, env: &Env, log: impl Fn(String) + Send + Sync + 'static) -> Self {
         let mut dispatcher = Self { outboxes: Vec::new(), log: Arc::new(log) };
         for (name, channel) in channels(config, env) {
-            let outbox = Arc::new(Outbox { name, queue: Mutex::default(), changed: Condvar::new() });
+            let destination = channel.as_ref().map_or(0, |channel| channel.destination());
+            let outbox = Arc::new(Outbox { name, destination, queue: Mutex::default(), changed: Condvar::new() });
             let (served, log) = (outbox.clone(), dispatcher.log.clone());
             let spawn = |channel| Ok(thread::Builder::new().spawn(move || served.serve(channel, &log))?);
             match channel.and_then(spawn) {
@@ -51,13 +53,30 @@ impl Dispatcher {
 
     /// Sends the alert, and logs it.
     pub fn raise(&self, kind: Kind, text: String) {
-        self.send(kind, &text);
+        self.raise_where(kind, text, |_| true);
+    }
+
+    /// Logs the alert, and sends it to the destinations that `is_due` accepts.
+    pub fn raise_where(&self, kind: Kind, text: String, is_due: impl FnMut(u64) -> bool) {
+        self.send_where(kind, &text, is_due);
+        self.log(text);
+    }
+
+    pub fn log(&self, text: String) {
         (self.log)(text);
     }
 
+    pub fn destinations(&self) -> impl Iterator<Item = u64> {
+        self.outboxes.iter().map(|outbox| outbox.destination)
+    }
+
     pub fn send(&self, kind: Kind, text: &str) {
+        self.send_where(kind, text, |_| true);
+    }
+
+    fn send_where(&self, kind: Kind, text: &str, mut is_due: impl FnMut(u64) -> bool) {
         let alert = Alert::new(kind, text);
-        for outbox in &self.outboxes {
+        for outbox in self.outboxes.iter().filter(|outbox| is_due(outbox.destination)) {
             let mut queue = outbox.queue();
             if queue.len() == QUEUE_LIMIT {
                 // The oldest that is not on its way: the newest tells how things stand.
@@ -73,8 +92,8 @@ impl Dispatcher {
         let start = Instant::now();
         for outbox in &self.outboxes {
             let queue = outbox.queue();
-            let is_last_word = queue.iter().any(|alert| matches!(alert.kind, Kind::Died | Kind::Stopped));
-            let left = if is_last_word { LONG_DRAIN } else { BRIEF_DRAIN }.saturating_sub(start.elapsed());
+            let tells_of_the_end = queue.iter().any(|alert| matches!(alert.kind, Kind::Died | Kind::Stopped));
+            let left = if tells_of_the_end { LONG_DRAIN } else { BRIEF_DRAIN }.saturating_sub(start.elapsed());
             let waited = outbox.changed.wait_timeout_while(queue, left, |queue| !queue.is_empty());
             if waited.is_ok_and(|(_, wait)| wait.timed_out()) {
                 (self.log)(format!("leaving before every alert reached {}", outbox.name));
@@ -128,6 +147,10 @@ mod tests {
     struct Failing(Then);
 
     impl Channel for Failing {
+        fn destination(&self) -> u64 {
+            0
+        }
+
         fn send(&mut self, _: &Alert) -> Result<(), Failure> {
             Err(Failure { reason: String::new(), then: self.0 })
         }

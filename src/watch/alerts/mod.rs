@@ -4,6 +4,7 @@ mod dispatch;
 mod program;
 mod pushover;
 mod secret;
+mod shared;
 mod telegram;
 mod web;
 mod webhook;
@@ -16,6 +17,7 @@ pub use dispatch::Dispatcher;
 use jiff::Timestamp;
 pub use program::AlertCommand;
 pub use pushover::Pushover;
+pub use shared::Conditions;
 pub use telegram::Telegram;
 pub use webhook::Webhook;
 
@@ -75,6 +77,9 @@ impl Alert {
 
 pub trait Channel: Send {
     fn send(&mut self, alert: &Alert) -> Result<(), Failure>;
+
+    /// A hash of where its alerts go, the same in each watcher that sends there.
+    fn destination(&self) -> u64;
 
     /// The least time between two messages.
     fn spacing(&self) -> Duration {

@@ -34,6 +34,10 @@ impl AlertCommand {
 }
 
 impl Channel for Open {
+    fn destination(&self) -> u64 {
+        super::shared::hash((&self.program, &self.args))
+    }
+
     /// Never twice for one alert: a command that failed may have done half its work.
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {
         self.run(alert).map_err(|error| Failure { reason: format!("{error:#}"), then: Then::GiveUp })

@@ -52,6 +52,10 @@ impl Pushover {
 }
 
 impl Channel for Open {
+    fn destination(&self) -> u64 {
+        super::shared::hash((&self.endpoint, self.envelope.to_string()))
+    }
+
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {
         // Good news wakes nobody.
         let priority = if alert.kind == Kind::Recovered { self.priority.min(0) } else { self.priority };

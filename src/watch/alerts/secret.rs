@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::env::Env;
 use crate::files;
+use crate::secrets::HIDDEN;
 use crate::size::KIB;
 
 const FILE_LIMIT: u64 = 64 * KIB;
@@ -42,6 +43,6 @@ impl Secret {
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("***")
+        f.write_str(HIDDEN)
     }
 }

@@ -40,6 +40,10 @@ impl Telegram {
 }
 
 impl Channel for Open {
+    fn destination(&self) -> u64 {
+        super::shared::hash((&self.endpoint, &self.chat))
+    }
+
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {
         // Without a `parse_mode`, no character of the text is markup.
         let reply =

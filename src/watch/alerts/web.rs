@@ -7,12 +7,14 @@ use ureq::Error;
 
 use super::{Failure, Then, clip};
 use crate::http;
+use crate::secrets::HIDDEN;
 use crate::size::KIB;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY_LIMIT: u64 = 64 * KIB;
 const REASON_LIMIT: usize = 200;
 
+#[derive(Hash)]
 pub struct Endpoint {
     pub url: String,
     pub authorization: Option<String>,
@@ -56,7 +58,7 @@ impl Endpoint {
     }
 
     fn failure(&self, reason: &str, then: Then) -> Failure {
-        let reason = self.secrets.iter().fold(reason.to_owned(), |reason, secret| reason.replace(secret, "***"));
+        let reason = self.secrets.iter().fold(reason.to_owned(), |reason, secret| reason.replace(secret, HIDDEN));
         Failure { reason: clip(&reason, REASON_LIMIT), then }
     }
 }

@@ -32,6 +32,10 @@ impl Webhook {
 }
 
 impl Channel for Open {
+    fn destination(&self) -> u64 {
+        super::shared::hash(&self.0)
+    }
+
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {
         // Slack shows `text` and Discord `content`. Neither may take a process's name for a mention.
         let reply = self.0.post(&json!({
