@@ -31,7 +31,10 @@ fn language_model(keys: Keys, model: &mut Model) -> Result<()> {
     };
     let count = required("block_count")?;
     ensure!(count <= MAX_BLOCKS, "{count} blocks are above the limit of {MAX_BLOCKS}");
-    let known = Architecture::named(keys.architecture);
+    // A draft for DeepSeek V4 or Mistral Large 4 has latent, windowed blocks (src/models/dflash.cpp).
+    let is_latent = keys.is_set("hyper_connection.count") || keys.is_set("attention.kv_lora_rank");
+    let row = if keys.architecture == "dflash" && is_latent { "deepseek4" } else { keys.architecture };
+    let known = Architecture::named(row);
     model.rules = known.unwrap_or_default();
     model.doubt = doubt(keys, known);
     model.trained_context = required("context_length")?.min(MAX_CONTEXT);

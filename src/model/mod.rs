@@ -5,6 +5,7 @@ pub mod checkpoint;
 mod describe;
 mod description;
 mod encoder;
+pub mod file_name;
 pub mod gguf;
 pub mod hub;
 mod keys;

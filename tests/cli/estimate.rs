@@ -1,5 +1,8 @@
 //! The GGUF reader and the llama.cpp estimate. Expected sizes are those that llama.cpp logs for the same shapes.
 
+mod architectures;
+mod gguf;
+
 use std::fs;
 use std::rc::Rc;
 
@@ -157,9 +160,12 @@ fn no_header_that_is_accepted_overflows_the_estimate() {
     const KEYS: &str = "embedding_length expert_used_count attention.head_count attention.head_count_kv \
         attention.key_length attention.value_length attention.sliding_window attention.sliding_window_pattern \
         attention.shared_kv_layers nextn_predict_layers full_attention_interval ssm.conv_kernel ssm.state_size \
-        ssm.inner_size ssm.group_count kda.head_dim wkv.head_size shortconv.l_cache vision.embedding_length \
+        ssm.inner_size ssm.group_count kda.head_dim wkv.head_size shortconv.l_cache attention.indexer.key_length \
+        attention.compress_ratios hyper_connection.count vision.embedding_length \
         vision.image_size vision.patch_size vision.attention.head_count";
-    let architectures = ["llama", "gemma3", "gemma4", "qwen3next", "kimi-linear", "rwkv7", "lfm2", "bert", "novel"];
+    let architectures =
+        "llama gemma3 gemma4 qwen3next kimi-linear rwkv7 lfm2 bert novel deepseek4 qwen4exp inkling2 minimax-m3";
+    let architectures: Vec<_> = architectures.split(' ').collect();
     let mut rng = fastrand::Rng::with_seed(6);
     for round in 0..300 {
         let mut extreme = || [1, 3, 1 << 24, 1 << 24][rng.usize(..4)];
@@ -214,18 +220,6 @@ fn a_long_tokenizer_is_stepped_over_whatever_its_tokens_hold() {
     let tokens: Vec<&str> = (0..60_000).map(|i| if i % 997 < 4 { odd[i % 997] } else { odd[4] }).collect();
     let file = Gguf::llama_8b().key("a.tokens", tokens);
     assert_eq!(on_one_gpu(&file, &offloaded(4096)).weights, on_one_gpu(&Gguf::llama_8b(), &offloaded(4096)).weights);
-}
-
-#[test]
-fn a_remembered_tokenizer_gives_the_same_answer_until_the_file_changes() {
-    let sandbox = Sandbox::new();
-    let asked = || sandbox.run("check --vram 80G --format json llama-server -m m.gguf").json()["asked"].take();
-    for (model, token, layers) in [(Gguf::llama_8b(), "word", 33), (Gguf::qwen_14b(), "a longer word", 41)] {
-        model.key("a.tokens", vec![token; 60_000]).write(sandbox.path("m.gguf"));
-        let first = asked();
-        assert_eq!((&first["layers"], &asked()), (&layers.into(), &first));
-    }
-    assert_eq!(sandbox.path(".cache/vramguard").read_dir().unwrap().count(), 1);
 }
 
 #[test]

@@ -66,7 +66,11 @@ impl Metadata {
 pub fn name(stream: &mut Stream, limit: usize) -> Result<String> {
     let length = stream.u64()?;
     ensure!(length <= limit as u64, "a name of {length} bytes is above the limit of {limit}");
-    text(stream, length)
+    let name = text(stream, length)?;
+    // A downloader may reserve the whole file first, and the zeros that it has yet to fill read as empty names.
+    let is_blank = name.is_empty() || name.ends_with('\0');
+    ensure!(!is_blank, "the header has zeros where a name should be; the download looks incomplete");
+    Ok(name)
 }
 
 fn text(stream: &mut Stream, length: u64) -> Result<String> {

@@ -11,13 +11,12 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::metadata::Value;
 pub(super) use self::metadata::{MAX_BLOCKS, Metadata};
-use self::stream::{MAX_HEADER_BYTES, Runs, Stream};
+use self::stream::{MAX_HEADER_BYTES, Stream};
 pub use self::tensors::Tensor;
-use self::tensors::{MAX_TENSORS, size_unknown_types};
+use self::tensors::{MAX_TENSORS, ends_out_of_order, size_unknown_types};
+use super::file_name::Shard;
 use super::source::Source;
-use super::{Model, describe};
-use crate::env::Env;
-use crate::{cache, files};
+use super::{Model, TensorRole, describe};
 
 /// Some publishers write a shard for each tensor.
 const MAX_SHARDS: u64 = 8192;
@@ -31,35 +30,34 @@ pub enum Replacement {
     Text(String),
 }
 
-/// Reads the header of a model, and of each further shard.
+/// Reads the header of a model, and of each further shard beside it.
 pub fn read(source: &Source, replacements: &[(String, Replacement)]) -> Result<Model> {
+    read_with_shards(source, &[], replacements)
+}
+
+/// The same, with shards that lie elsewhere. As in src/llama-model-loader.cpp, one that is named like a numbered shard
+/// stands for it, and any other adds to the model.
+pub fn read_with_shards(first: &Source, given: &[Source], replacements: &[(String, Replacement)]) -> Result<Model> {
     let mut contents = Contents::default();
-    let metadata = contents.add_file(source, &mut Runs::default())?;
-    finish(source, replacements, contents, metadata)
-}
+    let mut metadata = contents.add_file(first)?;
+    let numbered = other_shards(&first.file_name(), &metadata).with_context(|| first.to_string())?;
 
-/// The same, but it remembers where a local file's tokenizer lies, so that a later launch reads a tenth as much.
-pub fn read_remembering(source: &Source, replacements: &[(String, Replacement)], env: &Env) -> Result<Model> {
-    let Source::File(path) = source else { return read(source, replacements) };
-    let known = cache::remember(env, "tokenizer", path, 0, || {
-        let mut runs = Runs::default();
-        Contents::default().add_file(source, &mut runs)?;
-        Ok(runs.known)
-    })?;
-    let (mut file, mut contents) = (files::open(path)?, Contents::default());
-    let (length, mut runs) = (file.metadata()?.len(), Runs { known, file: Some(file.try_clone()?) });
-    let metadata = contents.add(&mut file, length, &mut runs).with_context(|| source.to_string())?;
-    finish(source, replacements, contents, metadata)
-}
-
-fn finish(
-    first: &Source,
-    replacements: &[(String, Replacement)],
-    mut contents: Contents,
-    mut metadata: Metadata,
-) -> Result<Model> {
-    for name in other_shards(&first.file_name(), &metadata).with_context(|| first.to_string())? {
-        contents.add_file(&first.sibling(&name), &mut Runs::default())?;
+    let own_tensors = contents.tensors.len();
+    let adds = |shard: &&Source| shard.file_name() != first.file_name() && !numbered.contains(&shard.file_name());
+    for shard in given.iter().filter(adds) {
+        contents.add_file(shard)?;
+    }
+    let table = contents.tensors[own_tensors..].iter().find(|tensor| tensor.role == TensorRole::BlockInputs).cloned();
+    for name in &numbered {
+        let shard = given.iter().find(|shard| shard.file_name() == *name).cloned();
+        let shard = shard.unwrap_or_else(|| first.sibling(name));
+        // A table that is given apart makes the shard that held it needless.
+        if table.is_none() || shard.exists()? {
+            contents.add_file(&shard)?;
+        }
+    }
+    if let Some(table) = table {
+        contents.replace(table);
     }
     // An Ollama store keeps hundreds of these lists at once.
     contents.tensors.shrink_to_fit();
@@ -73,7 +71,7 @@ fn finish(
 pub fn parse(mut bytes: &[u8]) -> Result<Model> {
     let mut contents = Contents::default();
     let length = bytes.len() as u64;
-    let metadata = contents.add(&mut bytes, length, &mut Runs::default())?;
+    let metadata = contents.add(&mut bytes, length)?;
     describe::model(&metadata, contents)
 }
 
@@ -99,13 +97,20 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    fn add_file(&mut self, source: &Source, runs: &mut Runs) -> Result<Metadata> {
-        let mut file = source.open()?;
-        self.add(&mut file.reader, file.length, runs).with_context(|| source.to_string())
+    /// Leaves `tensor` as the only one of its name.
+    fn replace(&mut self, tensor: Tensor) {
+        let named = self.tensors.extract_if(.., |other| other.name == tensor.name);
+        self.file_bytes = self.file_bytes.saturating_sub(named.map(|other| other.bytes).sum()) + tensor.bytes;
+        self.tensors.push(tensor);
     }
 
-    fn add(&mut self, reader: &mut dyn Read, length: u64, runs: &mut Runs) -> Result<Metadata> {
-        let stream = &mut Stream::new(reader, MAX_HEADER_BYTES.saturating_sub(self.header_bytes), runs);
+    fn add_file(&mut self, source: &Source) -> Result<Metadata> {
+        let mut file = source.open()?;
+        self.add(&mut file.reader, file.length).with_context(|| source.to_string())
+    }
+
+    fn add(&mut self, reader: &mut dyn Read, length: u64) -> Result<Metadata> {
+        let stream = &mut Stream::new(reader, MAX_HEADER_BYTES.saturating_sub(self.header_bytes));
         ensure!(length >= 4 && stream.take(4)? == b"GGUF", "not a GGUF file");
         let version = stream.u32()?;
         ensure!(version & 0xffff != 0 || version == 0, "a big-endian GGUF file is not supported");
@@ -124,6 +129,7 @@ impl Contents {
         ensure!(alignment.is_power_of_two() && alignment <= u32::MAX.into(), "{alignment} is not a valid alignment");
         let data_start = stream.position().next_multiple_of(alignment);
         let tensors = &mut self.tensors[first..];
+        ensure!(!ends_out_of_order(tensors), "the header's last tensor is out of place; the download looks incomplete");
         size_unknown_types(tensors, length.saturating_sub(data_start));
         let data_bytes = tensors.iter().map(Tensor::end).max().unwrap_or(0);
         self.incomplete |= data_bytes > length.saturating_sub(data_start);
@@ -138,8 +144,10 @@ fn other_shards(first: &str, metadata: &Metadata) -> Result<Vec<String>> {
         return Ok(Vec::new());
     }
     ensure!(count <= MAX_SHARDS, "{count} shards are above the limit of {MAX_SHARDS}");
-    let ending = |number: u64| format!("-{number:05}-of-{count:05}.gguf");
-    let stem = first.strip_suffix(&ending(1)).filter(|_| metadata.number("split.no").unwrap_or(0) == 0);
-    let stem = stem.with_context(|| format!("one of {count} shards; name the first, which ends in {}", ending(1)))?;
-    Ok((2..=count).map(|number| format!("{stem}{}", ending(number))).collect())
+    let is_first =
+        |shard: &Shard| (shard.number, shard.count, metadata.number("split.no").unwrap_or(0)) == (1, count, 0);
+    let first = Shard::named(first).filter(is_first);
+    let advice = || format!("one of {count} shards; name the first, which ends in -00001-of-{count:05}.gguf");
+    let first = first.with_context(advice)?;
+    Ok((2..=count).map(|number| first.sibling(number)).collect())
 }

@@ -1,8 +1,6 @@
 //! A header's bytes, through a buffer of fixed size.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read, Seek, SeekFrom};
-use std::ops::Range;
+use std::io::{ErrorKind, Read};
 
 use anyhow::{Result, bail, ensure};
 
@@ -15,16 +13,7 @@ pub const MAX_HEADER_BYTES: u64 = 256 * MIB;
 /// Small enough to stay in the processor's cache, and larger than anything that `take` is asked for.
 const BUFFER_BYTES: usize = 64 * 1024;
 
-/// Where a header's long runs of strings lie.
-#[derive(Default)]
-pub struct Runs {
-    pub known: Vec<Range<u64>>,
-    /// The file behind the reader, with which a known run is jumped over unread.
-    pub file: Option<File>,
-}
-
 pub struct Stream<'a> {
-    runs: &'a mut Runs,
     reader: &'a mut dyn Read,
     buffer: Vec<u8>,
     /// `buffer[start..end]` is read but not yet consumed.
@@ -36,8 +25,8 @@ pub struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     /// `limit` is what earlier shards left of `MAX_HEADER_BYTES`.
-    pub fn new(reader: &'a mut dyn Read, limit: u64, runs: &'a mut Runs) -> Self {
-        Self { runs, reader, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, fetched: 0, limit }
+    pub fn new(reader: &'a mut dyn Read, limit: u64) -> Self {
+        Self { reader, buffer: vec![0; BUFFER_BYTES], start: 0, end: 0, fetched: 0, limit }
     }
 
     pub fn position(&self) -> u64 {
@@ -71,24 +60,8 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    pub fn skip_strings(&mut self, count: u64) -> Result<()> {
-        let start = self.position();
-        if let (Some(mut file), Some(run)) =
-            (self.runs.file.as_ref(), self.runs.known.iter().find(|run| run.start == start))
-        {
-            self.allow(run.end.saturating_sub(start))?;
-            (self.start, self.end, self.fetched) = (0, 0, file.seek(SeekFrom::Start(run.end))?);
-            return Ok(());
-        }
-        self.walk_strings(count)?;
-        if self.position() - start > BUFFER_BYTES as u64 {
-            self.runs.known.push(start..self.position());
-        }
-        Ok(())
-    }
-
     /// Most of a header is a tokenizer's strings, and each length must be read to find the next.
-    fn walk_strings(&mut self, mut count: u64) -> Result<()> {
+    pub fn skip_strings(&mut self, mut count: u64) -> Result<()> {
         while count > 0 {
             let (bytes, strings) = strings::span(&self.buffer[self.start..self.end], count - 1);
             self.start += bytes;

@@ -87,6 +87,11 @@ fn dimensions<'a>(shape: &'a mut [u64; 4], rank: usize, name: &str) -> Result<&'
     shape.get_mut(..rank).with_context(|| format!("tensor {name} has {rank} dimensions, above the limit of 4"))
 }
 
+/// Whether the last entry was cut short by zeros, after its name. ggml takes tensors only in the order of their data.
+pub fn ends_out_of_order(tensors: &[Tensor]) -> bool {
+    matches!(tensors, [.., before, last] if last.offset < before.offset + before.elements().min(1))
+}
+
 /// Forks and newer releases add types. Such a tensor reaches to the next one, or to the end of the file's data.
 pub fn size_unknown_types(tensors: &mut [Tensor], data_bytes: u64) {
     if tensors.iter().all(|tensor| tensor.kind < FIRST_CONTESTED_TYPE && block(tensor.kind).is_some()) {

@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use regex_lite::{Captures, Regex};
-
 use crate::env::Env;
 
 pub fn hub_cache(env: &Env) -> Option<PathBuf> {
@@ -31,18 +29,20 @@ fn hub_home(env: &Env) -> Option<PathBuf> {
 
 /// huggingface_hub expands `~` and `$NAME` itself, so unit files and Dockerfiles rely on it.
 fn expanded(env: &Env, name: &str) -> Option<PathBuf> {
-    let path = match env.text(name).filter(|text| text.contains('$')) {
-        Some(text) => {
-            let variable = Regex::new(r"\$(?:(\w+)|\{(\w+)\})").expect("a valid pattern");
-            let value = |found: &Captures| {
-                let name = found.get(1).or_else(|| found.get(2));
-                name.and_then(|name| env.text(name.as_str())).unwrap_or(&found[0]).to_owned()
-            };
-            PathBuf::from(variable.replace_all(text, value).as_ref())
-        }
-        None => env.path(name)?,
-    };
+    let path = env.text(name).map(|text| with_variables(env, text).into()).or_else(|| env.path(name))?;
     Some(path.strip_prefix("~").ok().and_then(|rest| Some(env.home()?.join(rest))).unwrap_or(path))
+}
+
+/// Fills in `$NAME` and `${NAME}`. One that is not set stays as it is.
+fn with_variables(env: &Env, text: &str) -> String {
+    let mut parts = text.split('$');
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let bare = part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len()));
+        let (name, rest) = part.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or(bare);
+        filled.extend(env.text(name).map_or(["$", part], |value| [value, rest]));
+    }
+    filled
 }
 
 #[cfg(test)]

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::{Hub, Repo, folders};
 use crate::files;
+use crate::model::file_name::{Shard, gguf_stem};
 use crate::model::source::Source;
 use crate::size::MIB;
 
@@ -15,6 +16,8 @@ use crate::size::MIB;
 const DEFAULT_QUANTS: [&str; 2] = ["Q4_K_M", "Q8_0"];
 /// Marks of a GGUF file that only accompanies a model.
 const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
+/// A repository with this file holds a list of models for a router (common/download.cpp).
+const PRESET: &str = "preset.ini";
 const MANIFEST_LIMIT: u64 = MIB;
 
 /// Where a llama.cpp build keeps its downloads.
@@ -118,12 +121,20 @@ fn choose(repo: &Repo, named: &str, quant: Option<&str>, file: Option<&str>) -> 
         let model = file.map_or_else(|| model(names, quant), |file| names.iter().find(|name| *name == file))?;
         Some(Choice { projector: companion(names, model, "mmproj").cloned(), model: model.clone() })
     };
-    let cached = repo.cached_files();
+    let without_preset = |names: Vec<String>| {
+        let is_router = names.iter().any(|name| name == PRESET);
+        ensure!(!is_router, "{named} has a {PRESET}, so it starts as a router and loads on demand");
+        Ok(names)
+    };
+    let cached = without_preset(repo.cached_files())?;
     if let Some(choice) = pick(&cached, quant.or(Some(DEFAULT_QUANTS[0]))) {
         return Ok(choice);
     }
     match repo.listed_files() {
-        Ok(listed) => pick(&listed, quant).with_context(|| missing(named, &listed, file)),
+        Ok(listed) => {
+            let listed = without_preset(listed)?;
+            pick(&listed, quant).with_context(|| missing(named, &listed, file))
+        }
         Err(error) => pick(&cached, quant).ok_or(error),
     }
 }
@@ -140,15 +151,20 @@ fn missing(named: &str, names: &[String], file: Option<&str>) -> String {
 fn models(names: &[String]) -> impl Iterator<Item = &String> {
     names.iter().filter(|name| {
         let file_name = name.rsplit('/').next().unwrap_or_default();
-        let is_first = shard(name).is_none_or(|(_, number)| number == "00001");
+        let is_first = Shard::named(name).is_none_or(|shard| shard.number == 1);
         name.ends_with(".gguf") && is_first && !COMPANIONS.iter().any(|mark| file_name.contains(mark))
     })
 }
 
 fn model<'a>(names: &'a [String], quant: Option<&str>) -> Option<&'a String> {
+    // Only a whole token counts, so that `F16` does not pick a `BF16` file.
     let with = |quant: &str| {
-        let marks = ['.', '-'].map(|after| format!("{quant}{after}").to_lowercase());
-        models(names).find(|name| marks.iter().any(|mark| name.to_lowercase().contains(mark)))
+        let quant = quant.to_lowercase();
+        models(names).find(|name| {
+            let name = format!("/{}", name.to_lowercase());
+            let starts = name.match_indices(['-', '.', '/']).map(|(at, _)| &name[at + 1..]);
+            starts.filter_map(|rest| rest.strip_prefix(&quant)).any(|after| after.starts_with(['-', '.']))
+        })
     };
     match quant {
         Some(quant) => with(quant),
@@ -165,16 +181,8 @@ fn companion<'a>(names: &'a [String], model: &str, mark: &str) -> Option<&'a Str
         .min_by_key(|name| (Reverse(folder(name).components().count()), bits(name).abs_diff(bits(model))))
 }
 
-/// The stem and the number in `STEM-00001-of-00003.gguf`.
-fn shard(name: &str) -> Option<(&str, &str)> {
-    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
-    let (stem, number) = rest.rsplit_once('-')?;
-    let is_number = |digits: &str| digits.len() == 5 && digits.bytes().all(|digit| digit.is_ascii_digit());
-    (is_number(number) && is_number(count)).then_some((stem, number))
-}
-
 fn quant_of(name: &str) -> &str {
-    let stem = shard(name).map_or(name.trim_end_matches(".gguf"), |(stem, _)| stem);
+    let stem = gguf_stem(name).unwrap_or(name);
     stem.rsplit(['-', '.', '/']).next().unwrap_or_default()
 }
 
@@ -201,6 +209,13 @@ mod tests {
         assert_eq!(picked(Some("Q8_0")), Some("b/m-Q8_0-00001-of-00002.gguf"));
         assert_eq!(picked(Some("Q4_K")), None);
         assert_eq!(picked(None), Some("m.q4_k_m.gguf"));
+    }
+
+    #[test]
+    fn a_quant_is_a_whole_token() {
+        let names = names("m-BF16.gguf m-F16.gguf m-IQ4_NL.gguf Q8_0.gguf m-UD-Q2_K_XL.gguf");
+        let picked = ["f16", "BF16", "Q4_NL", "Q8_0", "UD-Q2_K_XL"].map(|quant| model(&names, Some(quant)));
+        assert_eq!(picked, [Some(&names[1]), Some(&names[0]), None, Some(&names[3]), Some(&names[4])]);
     }
 
     #[test]

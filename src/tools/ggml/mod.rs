@@ -22,10 +22,20 @@ const LEAST_BATCH: u32 = 128;
 pub fn read_model(
     source: &Source,
     replacements: &[(String, Replacement)],
-    env: &Env,
+    _: &Env,
     notes: &mut Vec<Note>,
 ) -> Result<Model> {
-    let model = gguf::read_remembering(source, replacements, env)?;
+    read_sharded(source, &[], replacements, notes)
+}
+
+/// The same, with `shards` that lie elsewhere.
+pub fn read_sharded(
+    source: &Source,
+    shards: &[Source],
+    replacements: &[(String, Replacement)],
+    notes: &mut Vec<Note>,
+) -> Result<Model> {
+    let model = gguf::read_with_shards(source, shards, replacements)?;
     notes.extend(model.incomplete.then(|| Note::Incomplete(source.to_string())));
     Ok(model)
 }
