@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::ops::Range;
 use std::path::Path;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +44,39 @@ impl CommandLine {
         }
         words.extend(self.words().map(quoted));
         words.join(&b' ')
+    }
+}
+
+/// Changes to some arguments of a command. All others keep their bytes and their order.
+pub struct Edits<'a> {
+    typed: &'a CommandLine,
+    /// What becomes of each argument.
+    words: Vec<Vec<OsString>>,
+    added: Vec<OsString>,
+}
+
+impl<'a> Edits<'a> {
+    pub fn of(typed: &'a CommandLine) -> Self {
+        Self { typed, words: typed.args.iter().map(|word| vec![word.clone()]).collect(), added: Vec::new() }
+    }
+
+    /// Puts `words` in place of the arguments in `span`, or adds them. Returns them as the report shows them.
+    pub fn write(&mut self, span: Option<Range<usize>>, words: Vec<String>) -> String {
+        let (shown, words) = (words.join(" "), words.into_iter().map(OsString::from));
+        match span {
+            Some(span) => {
+                self.words[span.clone()].fill(Vec::new());
+                self.words[span.start].extend(words);
+            }
+            None => self.added.extend(words),
+        }
+        shown
+    }
+
+    /// What was added goes before the argument at `end_of_flags`.
+    pub fn finish(mut self, end_of_flags: usize) -> CommandLine {
+        self.words.insert(end_of_flags, self.added);
+        CommandLine { args: self.words.concat(), ..self.typed.clone() }
     }
 }
 

@@ -8,6 +8,12 @@ pub enum Note {
     Forecast(String),
     /// What the user could do to lose less. Shown with a change or a refusal.
     Hint(String),
+    /// A hint that goes with a warning, and is shown whenever that is.
+    Remedy(String),
+    /// A hint that applies only if the command, as typed, needs more than its GPUs have free.
+    HintIfShort(String),
+    /// Why the tool will not start with this command, however much memory is free. `check` refuses it.
+    Rejected(String),
     /// Explains the plan. Shown with a change or a refusal, in `check` and under `--verbose`.
     Info(String),
     /// This file is shorter than its header says. That is enough for a plan, but not for a launch.

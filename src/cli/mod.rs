@@ -160,7 +160,7 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
             strictly(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))
         }
         Subcommand::Status(args) => Ok(status::run(&args, env)),
-        Subcommand::Watch(args) => strictly(sources(), |sources| watch::run(&args, &sources.resolve(None, None), env)),
+        Subcommand::Watch(args) => strictly(sources(), |sources| watch::run(&args, &sources.resolve(None, &[]), env)),
         Subcommand::Init { shell } => init::run(shell, grammar_for_completions(), env),
         Subcommand::Shims(args) => shims::run(&args, env),
         Subcommand::Man => man::run(grammar()),

@@ -5,10 +5,12 @@ mod apple;
 mod drm;
 mod nvidia;
 mod ram;
+mod reading;
 mod sensor;
 mod visible;
 
 use anyhow::{Result, anyhow};
+pub use reading::Reading;
 pub use sensor::Sensor;
 
 use crate::env::Env;

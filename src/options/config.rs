@@ -16,7 +16,7 @@ use crate::{files, watch};
 const SIZE_LIMIT: u64 = MIB;
 const MAX_PROBLEMS: usize = 10;
 /// These are needed to find the model, so a model's section comes too late for them.
-const BEFORE_THE_MODEL: [&str; 4] = ["tool", "model", "vram", "ram"];
+const BEFORE_THE_MODEL: [&str; 5] = ["tool", "model", "num-ctx", "vram", "ram"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -60,10 +60,10 @@ impl Config {
         parser.config
     }
 
-    /// The defaults, then the tool's section, then each model section that matches.
-    pub fn options(&self, tool: Option<&str>, model: Option<&str>) -> Options {
+    /// The defaults, then the tool's section, then each model section that matches one of the model's names.
+    pub fn options(&self, tool: Option<&str>, model: &[String]) -> Options {
         let for_tool = self.tools.iter().filter(|(name, _)| Some(name.as_str()) == tool);
-        let for_model = self.models.iter().filter(|(pattern, _)| model.is_some_and(|model| names(pattern, model)));
+        let for_model = self.models.iter().filter(|(pattern, _)| model.iter().any(|name| names(pattern, name)));
         let mut options = Options { watch: self.watch.clone(), ..Options::default() };
         for section in std::iter::once(&self.defaults).chain(for_tool.chain(for_model).map(|(_, section)| section)) {
             section.assignments.iter().for_each(|assignment| assignment.apply(&mut options));

@@ -26,6 +26,8 @@ pub struct Options {
     pub path: Option<PathBuf>,
     /// Ollama: plan for these models only.
     pub models: Vec<String>,
+    /// Ollama: the context that a client asks for.
+    pub client_context: Option<u64>,
     pub wait: Duration,
     pub force: bool,
     pub mode: Mode,
@@ -44,6 +46,7 @@ impl Default for Options {
             tool: None,
             path: None,
             models: Vec::new(),
+            client_context: None,
             wait: Duration::ZERO,
             force: false,
             mode: Mode::Auto,
@@ -107,8 +110,8 @@ impl Sources {
         sources
     }
 
-    /// Config sections for `tool` and `model` apply where they are given.
-    pub fn resolve(&self, tool: Option<&str>, model: Option<&str>) -> Options {
+    /// The config's sections for `tool`, and for a model of these names, apply.
+    pub fn resolve(&self, tool: Option<&str>, model: &[String]) -> Options {
         let mut options = self.config.options(tool, model);
         self.overrides.iter().for_each(|assignment| assignment.apply(&mut options));
         options.policy.ceiling = options.watch.ceiling();

@@ -131,6 +131,14 @@ pub static SETTINGS: &[Setting] = &[
         },
     },
     Setting {
+        name: "num-ctx",
+        shape: Shape::Value("TOKENS"),
+        choices: Vec::new,
+        summary: "Ollama: judge `ollama run` as if its client asked for this context",
+        details: "A request's `num_ctx` beats the server's setting and the Modelfile's.",
+        set: |options, text| values::tokens(text).map(|tokens| options.client_context = Some(tokens)),
+    },
+    Setting {
         name: "wait",
         shape: Shape::Value("SECONDS"),
         choices: Vec::new,

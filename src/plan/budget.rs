@@ -20,9 +20,9 @@ pub struct Room {
     shares_ram: bool,
 }
 
-/// A device that is asked for more than it can give.
+/// What one device is asked for, and what it can give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Miss {
+pub struct Demand {
     /// `None`: RAM.
     pub gpu: Option<usize>,
     pub need: u64,
@@ -55,12 +55,6 @@ impl Budget {
         Self { margin: policy.margin, gpus: rooms.collect(), ram: request.ram.map(|ram| ram.available) }
     }
 
-    pub fn add_shortfall(&mut self, bytes: &[u64]) {
-        for (room, bytes) in self.gpus.iter_mut().zip(bytes) {
-            room.shortfall = room.shortfall.saturating_add(*bytes);
-        }
-    }
-
     pub fn rule(&self, used: &GpuUse) -> u64 {
         self.margin.rule(used)
     }
@@ -86,10 +80,15 @@ impl Budget {
         self.ram.is_none_or(|limit| self.ram_need(usage) <= limit)
     }
 
-    pub fn misses(&self, usage: &Usage) -> impl Iterator<Item = Miss> {
+    /// For each GPU, and then for RAM.
+    pub fn demands(&self, usage: &Usage) -> impl Iterator<Item = Demand> {
         let gpus = usage.gpus.iter().enumerate();
-        gpus.map(|(gpu, used)| Miss { gpu: Some(gpu), need: self.need(gpu, used), limit: self.gpus[gpu].limit })
-            .chain(self.ram.map(|limit| Miss { gpu: None, need: self.ram_need(usage), limit }))
-            .filter(|miss| miss.need > miss.limit)
+        gpus.map(|(gpu, used)| Demand { gpu: Some(gpu), need: self.need(gpu, used), limit: self.gpus[gpu].limit })
+            .chain(self.ram.map(|limit| Demand { gpu: None, need: self.ram_need(usage), limit }))
+    }
+
+    /// The devices that are asked for more than they can give.
+    pub fn misses(&self, usage: &Usage) -> impl Iterator<Item = Demand> {
+        self.demands(usage).filter(|demand| demand.need > demand.limit)
     }
 }

@@ -1,8 +1,8 @@
-//! The things that a plan can change.
+//! The settings that a plan can change.
 
 use crate::request::{Request, Settings};
 
-/// Most stand for the field of `Settings` with the like name.
+/// Each stands for the field of `Settings` with the like name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Knob {
     Share,
@@ -10,6 +10,7 @@ pub enum Knob {
     Flash,
     LoadedModels,
     Cache,
+    ExpertCache,
     Experts,
     Batch,
     Context,
@@ -19,22 +20,19 @@ pub enum Knob {
     Layers,
     CacheToRam,
     Offload,
-    /// The tool's own fitter would cut what fits, so whatever it would decide is spelled out.
-    Pin,
-    /// Layers or experts must move, and the tool's own fitter places them.
-    Fitter,
-    /// The VRAM that the tool itself leaves free when it places a model.
-    Headroom,
 }
 
 impl Knob {
-    /// The knobs of `Settings`, cheapest first.
-    const SETTINGS: [Self; 14] = [
+    /// Those that say where the weights go.
+    pub const PLACEMENT: [Self; 3] = [Self::Split, Self::Experts, Self::Layers];
+    /// Cheapest first.
+    const ALL: [Self; 15] = [
         Self::Share,
         Self::Split,
         Self::Flash,
         Self::LoadedModels,
         Self::Cache,
+        Self::ExpertCache,
         Self::Experts,
         Self::Batch,
         Self::Context,
@@ -50,7 +48,7 @@ impl Knob {
     pub fn changed(request: &Request, settings: &Settings) -> Vec<Self> {
         let differs = |knob: &Self| knob.taken_from(&request.asked, settings) != *settings;
         let implied = |knob: &Self| *knob == Self::Flash && cache_relies_on_flash(request, settings);
-        Self::SETTINGS.into_iter().filter(|knob| differs(knob) && !implied(knob)).collect()
+        Self::ALL.into_iter().filter(|knob| differs(knob) && !implied(knob)).collect()
     }
 
     /// `settings`, with this knob as it is in `source`.
@@ -62,6 +60,7 @@ impl Knob {
             Self::Flash => result.flash = source.flash,
             Self::LoadedModels => result.loaded_models = source.loaded_models,
             Self::Cache => result.cache = source.cache,
+            Self::ExpertCache => result.expert_cache_mib = source.expert_cache_mib,
             Self::Experts => result.cpu_experts = source.cpu_experts,
             Self::Batch => result.batch = source.batch,
             Self::Context => result.context = source.context,
@@ -71,14 +70,13 @@ impl Knob {
             Self::Layers => result.gpu_layers = source.gpu_layers,
             Self::CacheToRam => result.cache_on_gpu = source.cache_on_gpu,
             Self::Offload => result.offloaded_gib = source.offloaded_gib,
-            Self::Pin | Self::Fitter | Self::Headroom => {}
         }
         result
     }
 
     /// It frees VRAM by putting weights in RAM.
     pub fn moves_weights(self) -> bool {
-        matches!(self, Self::Experts | Self::Layers | Self::Offload | Self::Fitter)
+        matches!(self, Self::Experts | Self::Layers | Self::Offload)
     }
 }
 

@@ -6,9 +6,11 @@ use super::{Keep, Knob, Planner, Refusal, highest};
 use crate::request::{CacheType, CacheTypes, Flash, Origin, Settings};
 
 /// How far a context that nobody typed is shortened before anything dearer is tried.
-const AMPLE_CONTEXT: u64 = 16384;
+pub(super) const AMPLE_CONTEXT: u64 = 16384;
 /// More slots than this come back in powers of two: an engine may compile itself anew for each count.
 const FEW_SLOTS: u32 = 16;
+/// A cache of experts shrinks in round steps, as a context does.
+const EXPERT_CACHE_STEP_MIB: u32 = 64;
 
 pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Box<Refusal>> {
     let mut climb = Climb { planner, settings: start, steps: Vec::new() };
@@ -53,6 +55,7 @@ impl Climb<'_> {
             || (untyped(allowed.slots) && self.one_slot())
             || (untyped(allowed.context.map(|limits| limits.origin)) && self.shorten(context))
             || allowed.caches.iter().any(|&kind| self.compress(kind))
+            || (allowed.expert_cache && self.step(Knob::ExpertCache, Keep::Experts, |s| s.expert_cache_mib = 0))
             || self.step(Knob::Experts, Keep::Experts, |s| s.cpu_experts = s.cpu_experts.max(allowed.experts))
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
     }
@@ -178,6 +181,9 @@ impl Climb<'_> {
             Knob::Slots => before.slots.saturating_sub(now.slots).into(),
             Knob::Layers => before.gpu_layers.saturating_sub(now.gpu_layers).into(),
             Knob::Experts => now.cpu_experts.saturating_sub(before.cpu_experts).into(),
+            Knob::ExpertCache => {
+                (before.expert_cache_mib - now.expert_cache_mib).div_ceil(EXPERT_CACHE_STEP_MIB).into()
+            }
             Knob::Offload => now.offloaded_gib.saturating_sub(before.offloaded_gib).into(),
             Knob::Cache => (bytes(before) > bytes(now)).into(),
             Knob::Flash if cache_relies_on_flash(self.planner.request, now) => 0,
@@ -198,6 +204,7 @@ impl Climb<'_> {
             Knob::Batch => result.batch <<= count,
             Knob::Layers => result.gpu_layers += count,
             Knob::Experts => result.cpu_experts -= count,
+            Knob::ExpertCache => result.expert_cache_mib += count * EXPERT_CACHE_STEP_MIB,
             Knob::Offload => result.offloaded_gib -= count,
             _ => {}
         }
@@ -208,7 +215,8 @@ impl Climb<'_> {
     fn with_slots(&self, settings: &Settings, slots: u32) -> Settings {
         let mut result = Settings { slots, ..settings.clone() };
         if !self.planner.policy.keeps(Keep::Ctx) {
-            let context = settings.context / self.divisor(settings) * self.divisor(&result);
+            let context = settings.context / self.planner.request.context_parts(settings)
+                * self.planner.request.context_parts(&result);
             result.context = context.min(self.planner.request.asked.context);
         }
         result
@@ -216,15 +224,11 @@ impl Climb<'_> {
 
     /// The shortest context that gives each slot `tokens`.
     fn context_floor(&self, tokens: u64) -> u64 {
-        tokens.max(1).saturating_mul(self.divisor(&self.settings))
+        tokens.max(1).saturating_mul(self.planner.request.context_parts(&self.settings))
     }
 
     fn context_step(&self, settings: &Settings) -> u64 {
-        self.planner.request.allowed.context.map_or(1, |limits| limits.step) * self.divisor(settings)
-    }
-
-    fn divisor(&self, settings: &Settings) -> u64 {
-        let divided = self.planner.request.allowed.context.is_some_and(|limits| limits.divided);
-        if divided { settings.slots.max(1).into() } else { 1 }
+        self.planner.request.allowed.context.map_or(1, |limits| limits.step)
+            * self.planner.request.context_parts(settings)
     }
 }

@@ -1,54 +1,35 @@
 //! The cheapest changes that make a request fit. Pure, and free of flag names.
 
 mod budget;
+mod change;
+mod decision;
 mod fitter;
 mod knob;
 mod ladder;
 mod policy;
 mod share;
+mod shared;
 mod split;
 
-pub use budget::{Budget, Miss};
+pub use budget::{Budget, Demand};
+pub use change::{Change, Outcome, Plan, Refusal};
+pub use decision::{Decision, Terms};
 pub use knob::Knob;
 pub use policy::{Keep, Margin, Policy};
+pub use shared::{Fate, Forecast, Outlook};
 
 use crate::request::{Request, Settings, Usage};
 
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub settings: Settings,
-    /// With `Knob::Fitter`, at the placement that the ladder would have chosen.
-    pub usage: Usage,
-    /// What differs from the request, cheapest first. Empty: the command fits as typed.
-    pub changes: Vec<Knob>,
-    /// With `Knob::Fitter`: the bytes that the tool's own fitter must leave free on each GPU.
-    pub fitter_margins: Option<Vec<u64>>,
-}
-
-/// Even the last rung does not fit.
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    /// The settings that came closest.
-    pub settings: Settings,
-    pub usage: Usage,
-}
-
-pub type Outcome = Result<Plan, Box<Refusal>>;
-
-pub fn plan(request: &Request, policy: &Policy) -> Outcome {
-    Planner { request, policy, budget: &Budget::new(request, policy) }.plan(None)
-}
-
 #[derive(Clone, Copy)]
-pub struct Planner<'a> {
-    pub request: &'a Request,
-    pub policy: &'a Policy,
-    pub budget: &'a Budget,
+struct Planner<'a> {
+    request: &'a Request,
+    policy: &'a Policy,
+    budget: &'a Budget,
 }
 
 impl Planner<'_> {
     /// The context stays within `max_context` even where more would fit.
-    pub fn plan(self, max_context: Option<u64>) -> Outcome {
+    fn plan(self, max_context: Option<u64>) -> Outcome {
         let mut plan = self.evened(self.own_plan(max_context)?);
         if let Some(budget) = fitter::within_typed_margins(self, &plan) {
             // Where nothing leaves them free, the fitter is left to do what it can.
@@ -60,12 +41,18 @@ impl Planner<'_> {
     }
 
     /// The plan as if the tool had no fitter of its own, with the first split that fits.
-    pub fn own_plan(self, max_context: Option<u64>) -> Outcome {
+    fn own_plan(self, max_context: Option<u64>) -> Outcome {
         let mut start = self.request.asked.clone();
         if let (Some(most), Some(_)) = (max_context, self.request.allowed.context) {
             start.context = start.context.min(most);
         }
-        Ok(self.plan_of(ladder::climb(self, start)?))
+        let mut settings = ladder::climb(self, start)?;
+        if let Some(most) = self.request.allowed.most_written_context
+            && settings.context != self.request.asked.context
+        {
+            settings.context = settings.context.min(most);
+        }
+        Ok(self.plan_of(settings))
     }
 
     fn evened(self, plan: Plan) -> Plan {
@@ -73,8 +60,8 @@ impl Planner<'_> {
     }
 
     fn plan_of(self, settings: Settings) -> Plan {
-        let changes = Knob::changed(self.request, &settings);
-        Plan { usage: self.usage(&settings), settings, changes, fitter_margins: None }
+        let usage = self.usage(&settings);
+        Plan::new(self.request, settings, usage)
     }
 
     fn usage(self, settings: &Settings) -> Usage {

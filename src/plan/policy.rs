@@ -30,6 +30,22 @@ impl Default for Policy {
 }
 
 impl Policy {
+    /// The one that breaks none of `policies`. It has the least `min_context`, since each model has its own floor.
+    pub fn strictest(policies: &[Self]) -> Self {
+        let stricter = |one: Self, other: Self| Self {
+            margin: match (one.margin, other.margin) {
+                (Margin::Factor(one), Margin::Factor(other)) => Margin::Factor(one.max(other)),
+                (Margin::Exact, margin) | (margin, Margin::Exact) => margin,
+            },
+            reserve: one.reserve.max(other.reserve),
+            ceiling: one.ceiling.into_iter().chain(other.ceiling).reduce(f64::min),
+            min_context: one.min_context.min(other.min_context),
+            min_cache: std::cmp::max_by_key(one.min_cache, other.min_cache, |kind| kind.bytes_per_32),
+            keep: one.keep.iter().chain(other.keep.iter().filter(|kept| !one.keeps(**kept))).copied().collect(),
+        };
+        policies.iter().cloned().reduce(stricter).unwrap_or_default()
+    }
+
     pub fn keeps(&self, setting: Keep) -> bool {
         self.keep.contains(&setting) || self.keep.contains(&Keep::All)
     }

@@ -11,7 +11,7 @@ const SLACK_STEP: u64 = 64 * MIB;
 /// split fits, the one that fills each GPU in turn does.
 pub(super) fn rebalance(planner: Planner, mut settings: Settings, slack: u64) -> Option<(Settings, Usage)> {
     let Planner { request, policy, budget } = planner;
-    // A share of nothing is a wish to keep layers off that GPU.
+    // A typed share of 0 keeps layers off that GPU.
     let wanted = |gpu: &usize| request.asked.split.as_ref().is_none_or(|shares| shares[*gpu] > 0.0);
     let usable: Vec<usize> = (0..request.gpus.len()).filter(wanted).collect();
     if !request.allowed.split || policy.keeps(Keep::Split) || usable.len() < 2 || settings.gpu_layers == 0 {

@@ -22,9 +22,8 @@ struct Column {
 }
 
 pub fn tables(judged: &Judged) -> String {
-    let request = &judged.job.request;
-    let typed = request.workload.usage(&request.asked);
-    let mut cases = vec![("as typed", &request.asked, &typed)];
+    let request = &judged.request;
+    let mut cases = vec![("as typed", &request.asked, &judged.as_typed)];
     match &judged.outcome {
         Ok(_) if judged.fits_as_typed() => {}
         Ok(plan) => cases.push(("planned", &plan.settings, &plan.usage)),
@@ -53,7 +52,7 @@ struct Table<'a> {
 
 impl Table<'_> {
     fn gpu(&mut self, judged: &Judged, index: usize) {
-        let (request, budget) = (&judged.job.request, &judged.budget);
+        let (request, budget) = (&judged.request, &judged.budget);
         let (gpu, room) = (&request.gpus[index], budget.gpus[index]);
         self.heading(&format!(
             "{}: {} free of {}",

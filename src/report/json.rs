@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Verdict;
-use super::changes::{self, Change};
 use super::summary::{self, Occasion};
+use crate::guard::changes::{self, Change};
 use crate::guard::{Guard, Judged, Judgement};
-use crate::plan::Knob;
 use crate::request::{Settings, Usage};
 use crate::secrets;
 use crate::tools::Tool;
@@ -78,19 +77,18 @@ impl Report {
 }
 
 fn asked(judged: &Judged) -> Estimate {
-    let request = &judged.job.request;
-    estimate(judged, &request.asked, &request.workload.usage(&request.asked))
+    estimate(judged, &judged.request.asked, &judged.as_typed)
 }
 
 fn planned(judged: &Judged) -> Option<Estimate> {
     let plan = judged.outcome.as_ref().ok()?;
     let mut estimate = estimate(judged, &plan.settings, &plan.usage);
-    estimate.gpu_layers.take_if(|_| plan.changes.contains(&Knob::Fitter));
+    estimate.gpu_layers.take_if(|_| plan.handover().is_some());
     Some(estimate)
 }
 
-fn estimate(Judged { job, budget, .. }: &Judged, settings: &Settings, usage: &Usage) -> Estimate {
-    let gpus = job.request.gpus.iter().zip(&usage.gpus).enumerate().map(|(index, (gpu, used))| GpuEstimate {
+fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage: &Usage) -> Estimate {
+    let gpus = request.gpus.iter().zip(&usage.gpus).enumerate().map(|(index, (gpu, used))| GpuEstimate {
         name: gpu.name.clone(),
         free_bytes: gpu.free,
         weights_bytes: used.weights,
@@ -104,7 +102,7 @@ fn estimate(Judged { job, budget, .. }: &Judged, settings: &Settings, usage: &Us
     Estimate {
         context: settings.context,
         gpu_layers: Some(settings.gpu_layers),
-        layers: job.request.layers,
+        layers: request.layers,
         slots: settings.slots,
         kv_type: changes::cache(settings.cache),
         ram_bytes: budget.ram_need(usage),

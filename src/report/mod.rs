@@ -1,16 +1,13 @@
-//! Everything that the user reads.
+//! A judgement as text and as JSON. It only prints.
 
 pub mod annotation;
 pub mod breakdown;
-mod changes;
-mod hints;
 pub mod json;
-mod quants;
 mod subject;
 pub mod summary;
 
 use self::summary::Occasion;
-use crate::guard::{Guard, Judged, Judgement};
+use crate::guard::{Guard, Judged, Judgement, changes};
 use crate::terminal;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -34,6 +31,7 @@ impl Verdict {
         match judgement {
             Judgement::NoModel | Judgement::Loaded(_) => Self::Fits,
             Judgement::Unknown(_) => Self::Unknown,
+            Judgement::Judged(judged) if judged.rejection().is_some() => Self::Refused,
             Judgement::Judged(judged) if judged.fits_as_typed() => Self::Fits,
             Judgement::Judged(judged) if judged.outcome.is_ok() => Self::Adjusted,
             Judgement::Judged(_) => Self::Refused,

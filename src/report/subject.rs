@@ -1,15 +1,15 @@
-//! The model whose figures a line shows. Where several share the settings, their joint usage is that of none.
+//! The model whose figures a line shows. Where several share the settings, their joint usage is no single one's.
 
 use crate::guard::Judged;
-use crate::request::{Alone, Settings, Usage};
+use crate::request::{ModelUse, Settings, Usage};
 
 /// The neediest on one GPU, or with `None` in RAM. `usage` is that of `settings`.
-pub fn on_device(judged: &Judged, settings: &Settings, usage: &Usage, gpu: Option<usize>) -> Alone {
+pub fn on_device(judged: &Judged, settings: &Settings, usage: &Usage, gpu: Option<usize>) -> ModelUse {
     neediest(judged, settings, usage, |usage| need_on(judged, usage, gpu))
 }
 
 /// The neediest on all GPUs together, or in RAM where there is none.
-pub fn overall(judged: &Judged, settings: &Settings, usage: &Usage) -> Alone {
+pub fn overall(judged: &Judged, settings: &Settings, usage: &Usage) -> ModelUse {
     neediest(judged, settings, usage, |usage| total_need(judged, usage))
 }
 
@@ -24,15 +24,15 @@ pub fn total_need(judged: &Judged, usage: &Usage) -> u64 {
     }
 }
 
-fn neediest(judged: &Judged, settings: &Settings, usage: &Usage, need: impl Fn(&Usage) -> u64) -> Alone {
-    let request = &judged.job.request;
-    let models = request.workload.lineup(settings).map(|lineup| lineup.models).unwrap_or_default();
+fn neediest(judged: &Judged, settings: &Settings, usage: &Usage, need: impl Fn(&Usage) -> u64) -> ModelUse {
+    let request = &judged.request;
+    let models = request.workload.each_model(settings);
     let is_only = models.len() == 1;
     match models.into_iter().rev().max_by_key(|model| need(&model.usage)) {
         // A plan that leaves the layers to a fitter has a usage that its settings do not tell.
-        Some(model) if is_only => Alone { usage: usage.clone(), ..model },
+        Some(model) if is_only => ModelUse { usage: usage.clone(), ..model },
         Some(model) => model,
-        None => Alone {
+        None => ModelUse {
             name: None,
             usage: usage.clone(),
             context: settings.context,

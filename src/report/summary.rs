@@ -1,10 +1,10 @@
 //! The verdict in a few lines: what the command needs, what changed, and what would help.
 
-use super::{changes, hints, subject};
-use crate::guard::{Guard, Judged, Judgement};
+use super::subject;
+use crate::guard::{Guard, Judged, Judgement, changes};
 use crate::note::Note;
-use crate::plan::{Knob, Margin, Miss, Plan, Refusal};
-use crate::request::{Alone, Lineup, Request, Settings, Usage};
+use crate::plan::{Demand, Margin, Outlook, Plan, Refusal};
+use crate::request::{ModelUse, Request, Settings, Usage};
 use crate::size::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,13 +18,17 @@ pub fn lines(guard: &Guard, judgement: &Judgement, occasion: Occasion) -> Vec<St
     let name = guard.typed.name();
     match (judgement, occasion) {
         (Judgement::NoModel, Occasion::Check) => vec!["this command loads no model".into()],
-        (Judgement::Loaded(model), Occasion::Check) => vec![model.to_string()],
+        (Judgement::Loaded(model), Occasion::Check) => vec![format!("{model} is already loaded, wholly on the GPU")],
         (Judgement::NoModel | Judgement::Loaded(_), _) => Vec::new(),
         (Judgement::Unknown(cause), Occasion::Check) => vec![format!("cannot check {name}: {cause:#}")],
         (Judgement::Unknown(cause), _) => vec![format!("running {name} as typed, unchecked: {cause:#}")],
         (Judgement::Judged(judged), _) => {
             let quiet = judged.options.quiet && occasion != Occasion::Check;
             let verdict = match &judged.outcome {
+                _ if judged.rejection().is_some() => vec![match occasion {
+                    Occasion::Check => format!("refused: {} will not start with this command", judged.tool.name),
+                    Occasion::Launch | Occasion::DryRun => as_typed(judged),
+                }],
                 Ok(_) if judged.fits_as_typed() && quiet => Vec::new(),
                 Ok(plan) if judged.fits_as_typed() => vec![fits(judged, plan)],
                 Ok(plan) => adjusted(judged, plan, occasion),
@@ -32,14 +36,15 @@ pub fn lines(guard: &Guard, judgement: &Judgement, occasion: Occasion) -> Vec<St
             };
             let explains = !quiet && (!judged.fits_as_typed() || judged.options.verbose || occasion == Occasion::Check);
             let (forecasts, others): (Vec<_>, Vec<_>) = notes(judged, occasion).partition(is_forecast);
-            let others = others.into_iter().filter(|note| explains || matches!(note, Note::Warning(_)));
+            let others =
+                others.into_iter().filter(|note| explains || matches!(note, Note::Warning(_) | Note::Remedy(_)));
             forecasts.into_iter().map(label).chain(verdict).chain(others.map(label)).collect()
         }
     }
 }
 
 fn is_forecast(note: &Note) -> bool {
-    matches!(note, Note::Forecast(_))
+    matches!(note, Note::Forecast(_) | Note::Rejected(_))
 }
 
 /// Every note that applies. Hints go only with a change or a refusal.
@@ -50,41 +55,43 @@ pub fn notes(judged: &Judged, occasion: Occasion) -> impl Iterator<Item = Note> 
             .then(|| Note::Warning(format!("{file} is shorter than its header says; the download looks incomplete"))),
         note => Some(note),
     };
-    judged.notes.iter().cloned().chain(hints::all(judged)).filter_map(applies)
+    judged.notes.iter().cloned().filter_map(applies)
 }
 
 pub fn label(note: Note) -> String {
     match note {
-        Note::Warning(text) | Note::Forecast(text) | Note::Incomplete(text) => format!("warning: {text}"),
-        Note::Hint(text) => format!("hint: {text}"),
+        Note::Warning(text) | Note::Forecast(text) | Note::Incomplete(text) | Note::Rejected(text) => {
+            format!("warning: {text}")
+        }
+        Note::Hint(text) | Note::HintIfShort(text) | Note::Remedy(text) => format!("hint: {text}"),
         Note::Info(text) => format!("note: {text}"),
     }
 }
 
 fn fits(judged: &Judged, plan: &Plan) -> String {
-    let request = &judged.job.request;
+    let request = &judged.request;
     let limit: u64 = judged.budget.gpus.iter().map(|room| room.limit).sum();
     let of_free = match request.gpus.iter().map(|gpu| gpu.free).reduce(u64::saturating_add) {
         Some(free) => format!(" of {} {}", Size(limit), if limit < free { "usable" } else { "free" }),
         None => judged.budget.ram.map(|bytes| format!(", of {} available", Size(bytes))).unwrap_or_default(),
     };
-    let (model, count) = (subject::overall(judged, &plan.settings, &plan.usage), count(request, plan));
+    let (model, count) = (subject::overall(judged, &plan.settings, &plan.usage), count(judged));
     let (needs, place) = (needs(judged, &model), placement(request, &plan.settings, &model));
     format!("fits{}: {needs}{of_free}, {place}, context {}", count.unwrap_or_default(), model.context)
 }
 
 fn now(judged: &Judged, plan: &Plan) -> String {
-    let (request, model) = (&judged.job.request, subject::overall(judged, &plan.settings, &plan.usage));
+    let (request, model) = (&judged.request, subject::overall(judged, &plan.settings, &plan.usage));
     let place = placement(request, &plan.settings, &model);
-    match count(request, plan) {
+    match count(judged) {
         Some(count) => format!("now fits{count}: {}, {place}", needs(judged, &model)),
         None => format!("{}now needs {}, {place}", named(&model), total_need(judged, &model.usage)),
     }
 }
 
 /// How many models the plan is for, where there are several.
-fn count(request: &Request, plan: &Plan) -> Option<String> {
-    let Lineup { planned, installed, .. } = request.workload.lineup(&plan.settings)?;
+fn count(judged: &Judged) -> Option<String> {
+    let Outlook { planned, installed, .. } = *judged.outlook.as_ref()?;
     let of_installed = if planned < installed { format!(" of {installed}") } else { String::new() };
     (installed > 1).then(|| format!(" {planned}{of_installed} models"))
 }
@@ -94,7 +101,7 @@ fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
     // The tool does that of its own accord, as the lines below say.
     changes.retain(|change| change.setting != "fitter" || !change.written.is_empty());
     let mut lines = problem(judged);
-    let applied = judged.is_binding() || (occasion == Occasion::Check && !judged.job.advisory);
+    let applied = judged.is_binding() || (occasion == Occasion::Check && !judged.is_advisory());
     if !applied && !changes.is_empty() {
         lines.push("this would make it fit:".into());
     }
@@ -108,7 +115,7 @@ fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
     lines.extend(match (applied, occasion) {
         (false, Occasion::Check) => None,
         (false, _) => Some(as_typed(judged)),
-        _ if plan.changes.contains(&Knob::Fitter) => delegated(judged, plan),
+        _ if plan.handover().is_some() => delegated(judged, plan),
         _ => Some(now(judged, plan)),
     });
     lines
@@ -117,10 +124,10 @@ fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
 fn refused(judged: &Judged, refusal: &Refusal, occasion: Occasion) -> Vec<String> {
     let mut lines = problem(judged);
     let short =
-        |miss: Miss| format!("{} short on {}", Size(miss.need - miss.limit), device(&judged.job.request, miss.gpu));
+        |miss: Demand| format!("{} short on {}", Size(miss.need - miss.limit), device(&judged.request, miss.gpu));
     let misses: Vec<_> = judged.budget.misses(&refusal.usage).map(short).collect();
     lines.push(match misses.is_empty() {
-        true => match judged.job.request.workload.objection(&refusal.settings) {
+        true => match judged.request.workload.objection(&refusal.settings) {
             Some(objection) => format!("cannot make it fit: with every allowed change it still {objection}"),
             None => "cannot make it fit: no share of the VRAM is both enough and free".into(),
         },
@@ -138,27 +145,33 @@ fn refused(judged: &Judged, refusal: &Refusal, occasion: Occasion) -> Vec<String
 }
 
 fn as_typed(judged: &Judged) -> String {
-    if judged.job.advisory { "running it as typed" } else { "running it as typed, as forced" }.into()
+    match judged.is_advisory() {
+        true if judged.outlook.is_none() && judged.rejection().is_none() => {
+            "running it as typed, since the estimate is rough"
+        }
+        true => "running it as typed",
+        false => "running it as typed, as forced",
+    }
+    .into()
 }
 
 /// What is wrong with the command as typed: a line for each device that is short.
 fn problem(judged: &Judged) -> Vec<String> {
-    let request = &judged.job.request;
-    let usage = request.workload.usage(&request.asked);
-    let shortages = judged.budget.misses(&usage).map(|miss| shortage(judged, &usage, miss));
+    let (request, usage) = (&judged.request, &judged.as_typed);
+    let shortages = judged.budget.misses(usage).map(|miss| shortage(judged, usage, miss));
     let lines: Vec<_> = shortages.chain(request.workload.objection(&request.asked)).collect();
     if !lines.is_empty() {
         return lines;
     }
-    let (needs, tool) = (needs(judged, &subject::overall(judged, &request.asked, &usage)), judged.tool.name);
+    let (needs, tool) = (needs(judged, &subject::overall(judged, &request.asked, usage)), judged.tool.name);
     vec![match (&judged.outcome, request.asked.share) {
-        (Ok(plan), _) if plan.changes == [Knob::Pin] || plan.changes == [Knob::Fitter] => {
+        (Ok(plan), _) if plan.knobs().next().is_none() && !plan.widens_headroom() => {
             format!("{needs}, which fits, but {tool}'s own auto-fit wants more room and would cut it")
         }
-        (Ok(plan), _) if plan.changes.contains(&Knob::Headroom) => {
+        (Ok(plan), _) if plan.widens_headroom() => {
             format!("{needs}, which fits, but {tool} itself would leave too little free")
         }
-        (_, Some(percent)) if percent < judged.planner().share_bounds(&usage).0 => {
+        (_, Some(percent)) if percent < judged.budget.share_bounds(request, usage).0 => {
             format!("{needs}, but may take only {percent:.0}% of the VRAM")
         }
         (_, Some(percent)) => {
@@ -171,8 +184,8 @@ fn problem(judged: &Judged) -> Vec<String> {
     }]
 }
 
-fn shortage(judged: &Judged, usage: &Usage, Miss { gpu, limit, .. }: Miss) -> String {
-    let request = &judged.job.request;
+fn shortage(judged: &Judged, usage: &Usage, Demand { gpu, limit, .. }: Demand) -> String {
+    let request = &judged.request;
     let model = subject::on_device(judged, &request.asked, usage, gpu);
     let needs = format!("{}needs {}", named(&model), Size(subject::need_on(judged, &model.usage, gpu)));
     let Some(index) = gpu else { return format!("{needs} of RAM; {} is available", Size(limit)) };
@@ -209,11 +222,11 @@ pub fn device(request: &Request, gpu: Option<usize>) -> String {
 }
 
 /// The start of a sentence about it.
-fn named(model: &Alone) -> String {
+fn named(model: &ModelUse) -> String {
     model.name.as_ref().map(|name| format!("{name} ")).unwrap_or_default()
 }
 
-fn needs(judged: &Judged, model: &Alone) -> String {
+fn needs(judged: &Judged, model: &ModelUse) -> String {
     format!("{}needs {}", named(model), total_need(judged, &model.usage))
 }
 
@@ -221,7 +234,7 @@ fn total_need(judged: &Judged, usage: &Usage) -> String {
     format!("{}{}", Size(subject::total_need(judged, usage)), if usage.gpus.is_empty() { " of RAM" } else { "" })
 }
 
-fn placement(request: &Request, settings: &Settings, model: &Alone) -> String {
+fn placement(request: &Request, settings: &Settings, model: &ModelUse) -> String {
     let holding: Vec<_> = (0..request.gpus.len()).filter(|&gpu| model.usage.gpus[gpu].weights > 0).collect();
     let gpus = match (request.gpus.len(), &holding[..], model.usage.ram.mapped) {
         (0, _, 0) => return "no GPU in use".into(),
@@ -237,22 +250,20 @@ fn placement(request: &Request, settings: &Settings, model: &Alone) -> String {
     match (settings.cpu_experts, settings.offloaded_gib) {
         (0, 0) => layers,
         (0, gib) => format!("{layers}, less {gib} GiB of weights in RAM"),
-        (blocks, _) => format!("{layers}, the experts of {blocks} on the CPU"),
+        (blocks, _) => format!("{layers}, with the experts of {blocks} layers in RAM"),
     }
 }
 
 /// A tool that loads models by name has a warning for each one that spills instead.
 fn delegated(judged: &Judged, plan: &Plan) -> Option<String> {
-    let (request, on_gpus) =
-        (&judged.job.request, |usage: &Usage| usage.gpus.iter().map(|used| used.weights).sum::<u64>());
+    let on_gpus = |usage: &Usage| usage.gpus.iter().map(|used| used.weights).sum::<u64>();
     // The ladder's placement is only a guide: the fitter goes by margins of its own.
-    let moved = match on_gpus(&plan.usage).saturating_mul(3) / on_gpus(&request.workload.usage(&request.asked)).max(1) {
+    let moved = match on_gpus(&plan.usage).saturating_mul(3) / on_gpus(&judged.as_typed).max(1) {
         0 => "most",
         1 => "roughly half",
         _ => "some",
     };
-    let has_warnings = request.workload.lineup(&plan.settings).is_some();
-    (!has_warnings).then(|| {
+    judged.outlook.is_none().then(|| {
         format!("{}'s own auto-fit places the weights; expect {moved} on the CPU, which is slower", judged.tool.name)
     })
 }

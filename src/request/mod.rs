@@ -1,9 +1,14 @@
 //! What a command asks for, in terms that every tool shares. No flag name gets past this point.
 
+mod shared;
 mod usage;
 
-pub use self::usage::{Alone, GpuUse, Lineup, RamUse, Usage, Workload};
+use std::rc::Rc;
+
+pub use self::shared::{Loader, Placement, SharedLoads, StoredModel};
+pub use self::usage::{GpuUse, ModelUse, RamUse, Usage, Workload};
 use crate::machine::{Gpu, Ram};
+use crate::size::GIB;
 
 /// The longest context, and the most slots or tokens in a batch, that an adapter accepts.
 /// With these and the model readers' limits, the estimate cannot overflow.
@@ -11,6 +16,32 @@ pub const MAX_CONTEXT: u64 = 1 << 28;
 pub const MAX_SLOTS: u32 = 1 << 16;
 pub const MAX_BATCH: u32 = 1 << 24;
 
+/// What llama.cpp's fitter leaves free on each GPU unless told otherwise (`common/common.h`).
+pub const USUAL_FIT_MARGIN: u64 = GIB;
+
+/// All that a command loads.
+pub enum Loads {
+    One(Box<Request>),
+    Shared(Box<SharedLoads>),
+}
+
+impl Loads {
+    pub fn gpus(&self) -> &[Gpu] {
+        match self {
+            Self::One(request) => &request.gpus,
+            Self::Shared(shared) => &shared.gpus,
+        }
+    }
+}
+
+impl From<Request> for Loads {
+    fn from(request: Request) -> Self {
+        Self::One(Box::new(request))
+    }
+}
+
+/// One load.
+#[derive(Clone)]
 pub struct Request {
     /// What the command does as typed, with the tool's defaults filled in.
     pub asked: Settings,
@@ -19,11 +50,18 @@ pub struct Request {
     pub gpus: Vec<Gpu>,
     /// `None` skips the RAM check.
     pub ram: Option<Ram>,
-    pub workload: Box<dyn Workload>,
+    pub workload: Rc<dyn Workload>,
     /// The model's offloadable layers, the output layer included: "all" for `Settings::gpu_layers`.
     pub layers: u32,
     /// Why the estimate cannot be trusted to the megabyte, if so.
     pub rough: Option<String>,
+}
+
+impl Request {
+    /// How many slots divide the context among themselves: 1 where each may use all of it.
+    pub fn context_parts(&self, settings: &Settings) -> u64 {
+        if self.allowed.context.is_some_and(|limits| limits.divided) { settings.slots.max(1).into() } else { 1 }
+    }
 }
 
 /// Everything that the ladder may change. A tool leaves what it lacks at the default.
@@ -43,6 +81,8 @@ pub struct Settings {
     pub split: Option<Vec<f32>>,
     /// The experts of this many leading blocks stay in RAM.
     pub cpu_experts: u32,
+    /// The VRAM, over all GPUs, that keeps copies of the experts in RAM that were used last.
+    pub expert_cache_mib: u32,
     pub cache_on_gpu: bool,
     pub projector_on_gpu: bool,
     /// Whether CUDA graphs are captured.
@@ -66,6 +106,7 @@ impl Default for Settings {
             gpu_layers: 0,
             split: None,
             cpu_experts: 0,
+            expert_cache_mib: 0,
             cache_on_gpu: true,
             projector_on_gpu: true,
             graphs: true,
@@ -148,6 +189,10 @@ pub struct AllowedChanges {
     pub useful_context: Option<u64>,
     /// The command itself asks for no less.
     pub least_context: u64,
+    /// The longest context that can be written, where a longer one can be asked for in another way.
+    pub most_written_context: Option<u64>,
+    /// The tool takes the longest context that fits, up to the one asked for.
+    pub finds_own_context: bool,
     pub slots: Option<Origin>,
     /// The smaller cache types that work here, largest first.
     pub caches: Vec<CacheType>,
@@ -155,6 +200,7 @@ pub struct AllowedChanges {
     pub caches_need_flash: bool,
     /// The most leading blocks whose experts can move to RAM; 0 for a dense model.
     pub experts: u32,
+    pub expert_cache: bool,
     pub batch: Option<BatchLimits>,
     pub projector: bool,
     pub graphs: bool,
@@ -165,11 +211,9 @@ pub struct AllowedChanges {
     pub offload_gib: u32,
     pub share: Option<ShareLimits>,
     pub fitter: Option<Fitter>,
-    /// The command sets the fitter's margins, so a plan leaves them free.
-    pub typed_margins: bool,
 }
 
-/// A tool's default is not a wish, so the ladder gives it up sooner than a typed value.
+/// Nobody chose a tool's default, so the ladder gives it up sooner than a typed value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Typed,
@@ -205,7 +249,23 @@ pub struct ShareLimits {
 pub struct Fitter {
     /// The bytes that it leaves free on each GPU.
     pub margins: Vec<u64>,
+    /// What it adds to the first of them while the projector is on a GPU.
+    pub projector_margin: u64,
+    /// The command sets the margins, so a plan leaves them free.
+    pub margins_are_typed: bool,
+    /// The margins of this many leading GPUs can be changed.
+    pub adjustable_gpus: usize,
     /// Short of its margin, it would move layers or experts to the CPU.
     pub places_layers: bool,
     pub shortens_context: bool,
+    /// It overrules any placement that the command spells out.
+    pub is_forced: bool,
+}
+
+impl Fitter {
+    pub fn margins_with(&self, settings: &Settings) -> Vec<u64> {
+        let mut margins = self.margins.clone();
+        margins[0] += if settings.projector_on_gpu { self.projector_margin } else { 0 };
+        margins
+    }
 }

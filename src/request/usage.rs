@@ -12,23 +12,20 @@ pub trait Workload {
         None
     }
 
-    /// For a tool that loads models by name, one at a time, under the same settings.
-    fn lineup(&self, _settings: &Settings) -> Option<Lineup> {
-        None
+    /// Whether the tool, left to guess how many layers fit, would take fewer than the settings say.
+    fn guesses_fewer_layers(&self, _settings: &Settings) -> bool {
+        false
+    }
+
+    /// Where it stands for models that are loaded by name, one at a time: each of them.
+    fn each_model(&self, _settings: &Settings) -> Vec<ModelUse> {
+        Vec::new()
     }
 }
 
-pub struct Lineup {
-    /// Those that `Workload::usage` answers for.
-    pub models: Vec<Alone>,
-    /// The names that those go by, and the names of all that the tool may load.
-    pub planned: usize,
-    pub installed: usize,
-}
-
 /// One model, with the settings as they reach it.
-pub struct Alone {
-    /// `None` for a tool without a lineup.
+pub struct ModelUse {
+    /// `None` where the command names the model.
     pub name: Option<String>,
     pub usage: Usage,
     pub context: u64,
@@ -63,6 +60,10 @@ pub struct GpuUse {
 impl GpuUse {
     pub fn itemised(&self) -> u64 {
         [self.cache, self.compute, self.runtime].into_iter().fold(self.weights, u64::saturating_add)
+    }
+
+    pub fn seen_by_fitter(&self) -> u64 {
+        self.itemised().saturating_sub(self.unseen_by_fitter)
     }
 }
 

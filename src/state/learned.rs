@@ -27,7 +27,7 @@ pub fn recall(env: &Env, tool: &Tool, model: &str, job: &mut Job) -> Vec<u64> {
     let path = path(env, tool, model, job);
     let learned: Shortfalls = path.as_deref().and_then(super::load).unwrap_or_default();
     let on_gpu = |id| learned.shortfall.get(id).copied().filter(|&bytes| bytes <= LARGEST).unwrap_or(0);
-    let bytes: Vec<u64> = job.request.gpus.iter().map(|gpu| on_gpu(&gpu.id)).collect();
+    let bytes: Vec<u64> = job.loads.gpus().iter().map(|gpu| on_gpu(&gpu.id)).collect();
     if let (Some(&most @ 1..), Some(path)) = (bytes.iter().max(), path) {
         job.notes.push(Note::Info(format!(
             "the need includes {} learned from a launch that ran out of VRAM; to forget it, delete {}",
@@ -42,7 +42,7 @@ pub fn recall(env: &Env, tool: &Tool, model: &str, job: &mut Job) -> Vec<u64> {
 pub fn remember(env: &Env, tool: &Tool, model: &str, job: &Job, bytes: &[u64]) -> Result<PathBuf> {
     let path = path(env, tool, model, job).context("HOME is not set")?;
     let mut learned: Shortfalls = super::load(&path).unwrap_or_default();
-    for (gpu, &bytes) in job.request.gpus.iter().zip(bytes).filter(|(_, bytes)| **bytes > 0) {
+    for (gpu, &bytes) in job.loads.gpus().iter().zip(bytes).filter(|(_, bytes)| **bytes > 0) {
         let known = learned.shortfall.entry(gpu.id.clone()).or_default();
         *known = known.saturating_add(bytes);
     }

@@ -1,4 +1,5 @@
-//! One adapter for each tool: its command line in, a request out; a plan in, its command line out.
+//! One adapter for each tool: its command line in, its loads out; a plan in, its command line out.
+//! An adapter never sees a policy, and never plans.
 
 pub mod argparse;
 mod ggml;
@@ -10,7 +11,6 @@ pub mod ollama;
 pub mod probe;
 pub mod vllm;
 
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -18,8 +18,8 @@ pub use host::Host;
 
 use crate::command::CommandLine;
 use crate::note::Note;
-use crate::plan::{Knob, Outcome, Plan, Planner};
-use crate::request::{Request, Settings};
+use crate::plan::{Outlook, Plan};
+use crate::request::{Loads, Settings};
 
 pub static TOOLS: [&Tool; 5] = [&llama::TOOL, &ollama::TOOL, &kobold::TOOL, &vllm::TOOL, &lm_studio::TOOL];
 
@@ -27,9 +27,8 @@ pub struct Tool {
     /// The usual command. It also names the tool in `--tool`, the config, aliases and shims.
     pub name: &'static str,
     pub recognises: fn(&CommandLine) -> bool,
-    /// `None`: the command loads no model, and `Host::machine` was not called. An error: it cannot be judged,
-    /// or with `AlreadyLoaded` need not be.
-    pub read: fn(&CommandLine, &Host) -> Result<Option<Job>>,
+    /// Parses the command, and reads its models and the machine. An error: it cannot be judged.
+    pub resolve: fn(&CommandLine, &Host) -> Result<Resolved>,
     /// How the command behaves as a process. Known from its words alone, so also when it cannot be judged.
     pub behaviour: fn(&CommandLine) -> Behaviour,
     /// Flags whose values are never printed or stored.
@@ -68,19 +67,17 @@ pub struct Behaviour {
     pub fails_with_zero: bool,
 }
 
-/// Ends the reading of a client's command early: the model of this name is wholly on the GPU.
-#[derive(Debug)]
-pub struct AlreadyLoaded(pub String);
-
-impl fmt::Display for AlreadyLoaded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is already loaded, wholly on the GPU", self.0)
-    }
+/// What a command turns out to do.
+pub enum Resolved {
+    NoModel,
+    /// It is a client's, and the model of this name is wholly on the GPU already.
+    AlreadyLoaded(String),
+    Job(Job),
 }
 
 /// A command that loads a model, understood.
 pub struct Job {
-    pub request: Request,
+    pub loads: Loads,
     pub writer: Box<dyn Writer>,
     /// The model as the user named it: a path, a repository or a store's name.
     pub model: String,
@@ -89,35 +86,27 @@ pub struct Job {
     pub notes: Vec<Note>,
     /// A URL that answers 200 once the model is loaded.
     pub ready_url: Option<String>,
-    /// The plan is only advice: its changes are made elsewhere, and the command always runs as typed.
-    pub advisory: bool,
-}
-
-impl Job {
-    pub fn plan(&self, planner: Planner, max_context: Option<u64>) -> Outcome {
-        let mut plan = planner.plan(max_context)?;
-        self.writer.amend(&mut plan);
-        Ok(plan)
-    }
 }
 
 pub trait Writer {
-    /// Adds the changes that concern no single load, such as how many models may be loaded together.
-    fn amend(&self, _plan: &mut Plan) {}
+    /// Called only for a plan with changes.
+    fn write(&self, plan: &Plan) -> Rewrite;
 
     /// What to say of the settings that the tool will run with, changed or not.
     fn remarks(&self, _settings: &Settings) -> Vec<Note> {
         Vec::new()
     }
 
-    /// Called only for a plan with changes.
-    fn write(&self, plan: &Plan) -> Rewrite;
+    /// What to say of the models that a server loads on demand.
+    fn forecast(&self, _outlook: &Outlook) -> Vec<Note> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Rewrite {
     pub command: CommandLine,
-    /// How each change is written, as in `-c 17408` or `OLLAMA_NUM_PARALLEL=1`.
-    pub spellings: Vec<(Knob, String)>,
+    /// How each of the plan's changes is written, as in `-c 17408` or `OLLAMA_NUM_PARALLEL=1`.
+    pub spellings: Vec<String>,
     pub notes: Vec<Note>,
 }

@@ -49,19 +49,19 @@ fn each_section_beats_the_ones_that_are_wider_or_earlier() {
     let sandbox = Sandbox::new();
     sandbox.write(USUAL, EXAMPLE);
     let sources = sources(&sandbox, &[]);
-    let reserve = |tool, model| sources.resolve(tool, model).policy.reserve / GIB;
-    assert_eq!(reserve(Some("ollama"), Some("llama3")), 1);
-    assert_eq!(reserve(Some("vllm"), None), 2);
-    assert_eq!(reserve(Some("vllm"), Some("Qwen/Qwen3-8B")), 3);
-    assert_eq!(reserve(Some("vllm"), Some("Qwen/Qwen3-14B")), 4);
+    let reserve = |tool, model: &[String]| sources.resolve(tool, model).policy.reserve / GIB;
+    assert_eq!(reserve(Some("ollama"), &["llama3".into()]), 1);
+    assert_eq!(reserve(Some("vllm"), &[]), 2);
+    assert_eq!(reserve(Some("vllm"), &["Qwen/Qwen3-8B".into()]), 3);
+    assert_eq!(reserve(Some("vllm"), &["Qwen/Qwen3-14B".into()]), 4);
 
-    let options = sources.resolve(Some("vllm"), None);
+    let options = sources.resolve(Some("vllm"), &[]);
     assert_eq!((options.policy.margin, options.policy.min_context), (Margin::Factor(1.05), 4096));
     assert_eq!((options.mode, options.grace), (Mode::Supervise, Duration::from_secs(60)));
     assert_eq!(options.policy.keep, [Keep::Ctx, Keep::Kv]);
     assert_eq!(options.path, Some(sandbox.path("mes modèles/vllm")));
-    assert_eq!(sources.resolve(Some("koboldcpp"), None).path, Some(sandbox.path(".config/vramguard/bin/kobold")));
-    assert_eq!(sources.resolve(Some("ollama"), None).path, None);
+    assert_eq!(sources.resolve(Some("koboldcpp"), &[]).path, Some(sandbox.path(".config/vramguard/bin/kobold")));
+    assert_eq!(sources.resolve(Some("ollama"), &[]).path, None);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_variable_beats_every_section() {
     let sandbox = Sandbox::new();
     sandbox.write(USUAL, EXAMPLE);
     let variables = [("VRAMGUARD_RESERVE", "5G"), ("VRAMGUARD_KEEP", "none"), ("VRAMGUARD_MIN_CTX", "")];
-    let policy = sources(&sandbox, &variables).resolve(Some("vllm"), Some("qwen3")).policy;
+    let policy = sources(&sandbox, &variables).resolve(Some("vllm"), &["qwen3".into()]).policy;
     assert_eq!((policy.reserve, policy.keep, policy.min_context), (5 * GIB, Vec::new(), 4096));
 }
 
@@ -78,7 +78,7 @@ fn a_file_saved_on_windows_means_the_same() {
     let sandbox = Sandbox::new();
     let meaning = |bytes: &[u8]| {
         sandbox.write(USUAL, bytes);
-        format!("{:?}", sources(&sandbox, &[]).resolve(Some("vllm"), Some("qwen3")))
+        format!("{:?}", sources(&sandbox, &[]).resolve(Some("vllm"), &["qwen3".into()]))
     };
     let clean = meaning(EXAMPLE.as_bytes());
     let messy = format!("\u{feff}{EXAMPLE}").replace('\n', "\r\n").replace("\"exact", "\"Exact");
@@ -276,5 +276,5 @@ fn the_documented_config_is_valid() {
     let sandbox = Sandbox::new();
     let (_, example) = include_str!("../../docs/options.md").split_once("```toml").unwrap();
     sandbox.write(USUAL, example.split_once("```").unwrap().0);
-    assert!(sources(&sandbox, &[]).resolve(Some("llama-server"), None).path.is_some());
+    assert!(sources(&sandbox, &[]).resolve(Some("llama-server"), &[]).path.is_some());
 }

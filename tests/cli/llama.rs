@@ -115,7 +115,7 @@ fn a_plan_is_pinned_only_where_the_tools_fitter_would_cut_it() {
     exit 0
     --- stderr
     vramguard: needs 7.5 GiB, which fits, but llama-server's own auto-fit wants more room and would cut it
-    vramguard:   auto-fit  on → held to this plan    -ngl 33
+    vramguard:   placement  auto-fit → fixed    -ngl 33
     vramguard: now needs 7.5 GiB, all 33 layers on the GPU
     --- stdout
     llama-server -m m.gguf -c 18432 -ngl 33

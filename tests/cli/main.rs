@@ -16,6 +16,7 @@ mod recovery;
 mod sharing;
 mod shells;
 mod status;
+mod structure;
 mod supervision;
 mod support;
 mod systemd;

@@ -1,5 +1,6 @@
 //! Ollama: stores on disk, a stand-in for the binary, and a mock of its server.
 
+mod fairness;
 mod headroom;
 mod mistakes;
 mod naming;
@@ -56,7 +57,7 @@ fn install_layers(sandbox: &Sandbox, name: &str, files: &[(&str, &Gguf)], parame
     sandbox.write(format!("{LIBRARY}/{}", name.replace(':', "/")), json!({ "layers": layers }).to_string());
 }
 
-fn install(sandbox: &Sandbox, name: &str, model: &Gguf) {
+pub fn install(sandbox: &Sandbox, name: &str, model: &Gguf) {
     install_layers(sandbox, name, &[("model", model)], None);
 }
 

@@ -1,171 +1,189 @@
-//! What must hold for every plan, over seeded random commands, cards and policies.
+//! What must hold for every plan, from a command line to a command line, over seeded random commands and cards.
+
+mod commands;
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::time::Duration;
 
 use fastrand::Rng;
 use vramguard::internals::{
-    Budget, CacheType, CommandLine, Env, GIB, Host, Job, Keep, Knob, MIB, Margin, Options, Plan, Policy, Settings, Tool,
+    Change, Circumstances, CommandLine, Env, Guard, Judged, Judgement, Keep, Knob, Plan, Settings, Sources,
 };
 
+use self::commands::{FOREIGN, Generator};
 use crate::support::Sandbox;
-use crate::support::gguf::Gguf;
 
-const CASES: u64 = 250;
-const BUILDS: [u32; 5] = [5649, 6800, 7423, 7880, 9222];
-const KEEPS: [(Keep, &[Knob]); 9] = [
-    (Keep::Split, &[Knob::Split]),
-    (Keep::Flash, &[Knob::Flash]),
-    (Keep::Ctx, &[Knob::Context]),
-    (Keep::Slots, &[Knob::Slots]),
-    (Keep::Kv, &[Knob::Cache, Knob::CacheToRam]),
-    (Keep::Experts, &[Knob::Experts]),
-    (Keep::Batch, &[Knob::Batch]),
-    (Keep::Projector, &[Knob::Projector]),
-    (Keep::Layers, &[Knob::Layers]),
+const CASES: u64 = 200;
+const KEEPS: [(&str, Keep, &[Knob]); 9] = [
+    ("split", Keep::Split, &[Knob::Split]),
+    ("flash", Keep::Flash, &[Knob::Flash]),
+    ("ctx", Keep::Ctx, &[Knob::Context]),
+    ("slots", Keep::Slots, &[Knob::Slots]),
+    ("kv", Keep::Kv, &[Knob::Cache, Knob::CacheToRam]),
+    ("experts", Keep::Experts, &[Knob::Experts, Knob::ExpertCache]),
+    ("batch", Keep::Batch, &[Knob::Batch]),
+    ("projector", Keep::Projector, &[Knob::Projector]),
+    ("layers", Keep::Layers, &[Knob::Layers, Knob::Offload]),
 ];
-/// Marks the words that no build knows.
-const FOREIGN: &[u8] = b"--\xffodd";
 
 struct Case<'a> {
-    seed: u64,
     sandbox: &'a Sandbox,
     command: CommandLine,
-    options: Options,
+    /// The text of vramguard's config.
+    config: String,
+    keep: Vec<Keep>,
+    min_context: u64,
 }
 
 impl<'a> Case<'a> {
-    fn random(seed: u64, sandbox: &'a Sandbox) -> Self {
+    fn random(seed: u64, sandbox: &'a Sandbox, generator: &Generator) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let vram: Vec<u64> = (0..rng.choice([1, 1, 1, 2, 2, 4]).unwrap()).map(|_| rng.u64(1200..26000) * MIB).collect();
-        let policy = Policy {
-            margin: rng.choice([Margin::Exact, Margin::Factor(1.15)]).unwrap(),
-            reserve: rng.choice([0, 0, GIB]).unwrap(),
-            keep: KEEPS.iter().map(|(keep, _)| *keep).filter(|_| rng.u8(..10) == 0).collect(),
-            min_context: rng.choice([8192, 8192, 3000, 32768]).unwrap(),
-            min_cache: rng.choice([CacheType::Q8_0, CacheType::Q8_0, CacheType::Q4_0]).unwrap(),
-            ..Policy::default()
-        };
-        let command = random_command(&mut rng, sandbox, vram.len());
-        let ram = rng.choice([None, None, Some(6 * GIB), Some(32 * GIB)]).unwrap();
-        Self { seed, sandbox, command, options: Options { policy, vram: Some(vram), ram, ..Options::default() } }
+        let gpus = rng.choice([1, 1, 1, 2, 2, 4]).unwrap();
+        let vram: Vec<_> = (0..gpus).map(|_| format!("{}M", rng.u64(1200..26000))).collect();
+        let kept: Vec<_> = KEEPS.iter().filter(|_| rng.u8(..10) == 0).collect();
+        let min_context = rng.choice([8192, 8192, 3000, 32768]).unwrap();
+        let config = [
+            format!("vram = {vram:?}"),
+            rng.choice(["", "", "ram = '6G'", "ram = '32G'"]).unwrap().into(),
+            // A policy means the same for one model as for all.
+            rng.choice(["", "[models.'*']"]).unwrap().into(),
+            format!("margin = '{}'", rng.choice(["exact", "1.15"]).unwrap()),
+            format!("reserve = '{}'", rng.choice(["0", "0", "1G"]).unwrap()),
+            format!("keep = {:?}", Vec::from_iter(kept.iter().map(|(name, ..)| name))),
+            format!("min-ctx = {min_context}"),
+            format!("min-kv = '{}'", rng.choice(["q8_0", "q8_0", "q4_0"]).unwrap()),
+        ];
+        let (command, keep) = ((generator.draw)(&mut rng, sandbox, gpus), kept.iter().map(|kept| kept.1).collect());
+        Self { sandbox, command, config: config.join("\n"), keep, min_context }
     }
 
-    fn read(&self, command: &CommandLine) -> Job {
-        let env: Env = [("HOME", self.sandbox.path(""))].into_iter().collect();
-        let host = Host::new(&env, &self.options, Some(command.program.as_ref()), Duration::ZERO);
-        (Tool::named("llama-server").unwrap().read)(command, &host).unwrap().unwrap()
-    }
-
-    fn rewrite(&self, job: &Job, plan: &Plan, typed: &CommandLine) -> CommandLine {
-        if plan.changes.is_empty() { typed.clone() } else { job.writer.write(plan).command }
-    }
-
-    fn fits(&self, job: &Job, settings: &Settings) -> bool {
-        Budget::new(&job.request, &self.options.policy).misses(&job.request.workload.usage(settings)).count() == 0
-    }
-}
-
-fn random_command(rng: &mut Rng, sandbox: &Sandbox, gpus: usize) -> CommandLine {
-    let path = |name: String| sandbox.path(name).to_str().unwrap().to_owned();
-    let build = rng.choice(BUILDS).unwrap();
-    let split = (0..gpus).map(|_| rng.u8(..4).to_string()).collect::<Vec<_>>().join(",");
-    let choices: [(u8, String); 10] = [
-        (100, format!("-m {}", path(format!("{}.gguf", rng.usize(..7))))),
-        (75, format!("-c {}", rng.choice([0, 2048, 8192, 20000, 32768, 131_072]).unwrap())),
-        (60, format!("-ngl {}", rng.choice([99, 99, 99, 20, 0]).unwrap())),
-        (25, format!("-np {}", rng.u8(1..9))),
-        (25, format!("-ub {}", rng.choice([64, 300, 1000, 2048]).unwrap())),
-        (30, format!("-ts {split}")),
-        (10, format!("--mmproj {}", path("projector.gguf".into()))),
-        (10, "-ctk q8_0".into()),
-        (15, "--no-mmap".into()),
-        (if build > 5649 { 25 } else { 0 }, rng.choice(["-fa off", "-fa on", "-kvu", "-ncmoe 5"]).unwrap().into()),
-    ];
-    let chosen = choices.iter().filter(|(percent, _)| rng.u8(..100) < *percent);
-    let mut flags: Vec<Vec<OsString>> = chosen.map(|(_, words)| words.split(' ').map(Into::into).collect()).collect();
-    flags.extend((0..3).map(|index| vec![OsString::from_vec([FOREIGN, &[b'0' + index]].concat())]));
-    rng.shuffle(&mut flags);
-    CommandLine {
-        program: path(format!("{build}/llama-server")).into(),
-        args: flags.concat(),
-        ..CommandLine::default()
+    /// The command's own variables are set, as a shell would set them.
+    fn judge(&self, command: &CommandLine) -> Result<Box<Judged>, String> {
+        let bare = self.sandbox.command("");
+        let inherited = bare.get_envs().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+        let own = command.env.iter().filter_map(|(name, value)| Some((OsString::from(name), value.clone()?)));
+        let env: Env = inherited.chain(own).collect();
+        let sources = Sources::read(Vec::new(), Some(&self.sandbox.write("config.toml", &self.config)), &env);
+        assert!(sources.problems.is_empty(), "{:?}", sources.problems);
+        match Guard::new(command.clone(), &sources, &env).judge(&Circumstances::default()) {
+            Judgement::Judged(judged) => Ok(judged),
+            Judgement::Unknown(cause) => Err(format!("a command is judged: {cause:#}")),
+            _ => Err("a command loads a model".into()),
+        }
     }
 }
 
-fn check(case: &Case, job: &Job, plan: &Plan) -> Result<(), String> {
-    let require = |holds: bool, property: &str| if holds { Ok(()) } else { Err(property.to_owned()) };
-    let (request, policy) = (&job.request, &case.options.policy);
-    let delegated = plan.changes.contains(&Knob::Fitter);
-    require(delegated || case.fits(job, &plan.settings), "a plan fits its budget")?;
-    let only_fitter = plan.changes.iter().all(|knob| matches!(knob, Knob::Pin | Knob::Fitter));
-    require(!case.fits(job, &request.asked) || only_fitter, "a command that fits is unchanged")?;
-    for (keep, knobs) in KEEPS {
+fn fits(Judged { request, budget, .. }: &Judged, settings: &Settings) -> bool {
+    let usage = request.workload.usage(settings);
+    let (least, most) = budget.share_bounds(request, &usage);
+    budget.misses(&usage).count() == 0
+        && request.workload.objection(settings).is_none()
+        && settings.share.is_none_or(|percent| (least..=most).contains(&percent))
+}
+
+fn require(holds: bool, property: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(property.to_owned()) }
+}
+
+fn check_plan(case: &Case, judged: &Judged, plan: &Plan) -> Result<(), String> {
+    let request = &judged.request;
+    let handed_over = plan.handover().is_some() || request.allowed.fitter.as_ref().is_some_and(|own| own.is_forced);
+    require(handed_over || fits(judged, &plan.settings), "a plan fits its budget")?;
+    // How many models stay loaded is no part of one load's fit.
+    let knobs = || plan.knobs().filter(|knob| *knob != Knob::LoadedModels);
+    require(!fits(judged, &request.asked) || knobs().count() == 0, "a command that fits is unchanged")?;
+    for (_, keep, knobs) in KEEPS {
         let stays = |knob: &Knob| knob.taken_from(&request.asked, &plan.settings) == plan.settings;
-        require(!policy.keeps(keep) || knobs.iter().all(stays), "kept settings stay")?;
+        require(!case.keep.contains(&keep) || knobs.iter().all(stays), "kept settings stay")?;
     }
-    for knob in plan.changes.iter().filter(|knob| !delegated && **knob != Knob::Pin) {
+    let each_slot = |settings: &Settings| settings.context / request.context_parts(settings);
+    let floor = case.min_context.min(each_slot(&request.asked)).min(request.allowed.useful_context.unwrap_or(u64::MAX));
+    require(each_slot(&plan.settings) >= floor, "the context stays above its floor")?;
+    for knob in knobs().filter(|_| !handed_over) {
         let undone = knob.taken_from(&request.asked, &plan.settings);
         // More slots in the same memory would leave each less than the least context.
-        let starves_slots = *knob == Knob::Slots && plan.changes.contains(&Knob::Context);
-        require(starves_slots || !case.fits(job, &undone), &format!("no change is needless: {knob:?}"))?;
+        let starves_slots = knob == Knob::Slots && plan.turns(Knob::Context);
+        require(starves_slots || !fits(judged, &undone), &format!("no change is needless: {knob:?}"))?;
     }
+    Ok(())
+}
 
-    let rewritten = case.rewrite(job, plan, &case.command);
+fn check_rewrite(case: &Case, judged: &Judged, plan: &Plan) -> Result<(), String> {
+    let rewritten = &judged.rewrite.command;
     let foreign = |command: &CommandLine| {
         command.args.iter().filter(|word| word.as_encoded_bytes().starts_with(FOREIGN)).cloned().collect::<Vec<_>>()
     };
-    require(foreign(&rewritten) == foreign(&case.command), "unknown words keep their bytes and order")?;
-    let again = case.read(&rewritten);
-    let says =
-        |settings: &Settings, job: &Job| (settings.context, settings.gpu_layers, job.request.workload.usage(settings));
-    require(says(&again.request.asked, &again) == says(&plan.settings, job), "the command says what the plan says")?;
-    let second =
-        vramguard::internals::plan(&again.request, policy).map_err(|_| "a rewritten command is not refused")?;
-    require(case.rewrite(&again, &second, &rewritten) == rewritten, "guarding a rewritten command changes nothing")
+    require(foreign(rewritten) == foreign(&case.command), "unknown words keep their bytes and order")?;
+    let again = case.judge(rewritten)?;
+    let says = |judged: &Judged, settings: &Settings| (settings.context, judged.request.workload.usage(settings));
+    let agrees =
+        again.request.asked == plan.settings || says(&again, &again.request.asked) == says(judged, &plan.settings);
+    // A server that is told other headroom demands other room.
+    require(agrees || (judged.outlook.is_some() && plan.headroom().is_some()), "the command says what the plan says")?;
+    require(again.outcome.is_ok(), "a rewritten command is not refused")?;
+    // Headroom shifts how Ollama divides a model that spills over several GPUs, and so what it overlooks on each.
+    let may_shift = judged.outlook.is_some() && plan.handover().is_some() && judged.request.gpus.len() > 1;
+    require(may_shift || again.rewrite.command == *rewritten, "guarding a rewritten command changes nothing")
 }
 
-#[test]
-fn every_plan_keeps_the_promises() {
+/// `expected` are the changes that the commands must have drawn out between them.
+fn keeps_the_promises(generator: &Generator, expected: &[Knob]) -> Vec<Change> {
     let sandbox = Sandbox::new();
-    let models = [
-        Gguf::llama_8b,
-        Gguf::llama_70b,
-        Gguf::qwen_half_b,
-        Gguf::qwen_14b,
-        Gguf::moe,
-        Gguf::sliding_window,
-        Gguf::hybrid,
-    ];
-    for (index, model) in models.iter().enumerate() {
-        model().write(sandbox.path(format!("{index}.gguf")));
-    }
-    Gguf::projector().write(sandbox.path("projector.gguf"));
-    for build in BUILDS {
-        let help = format!("{}/tests/fixtures/llama-server/help-{build}.txt", env!("CARGO_MANIFEST_DIR"));
-        sandbox.script(&format!("{build}/llama-server"), &format!("cat '{help}'"));
-    }
-
+    (generator.prepare)(&sandbox);
     let cases = std::env::var("PROPERTY_CASES").map_or(CASES, |count| count.parse().unwrap());
-    let (mut failures, mut changed) = (Vec::new(), 0);
-    for case in (0..cases).map(|seed| Case::random(seed, &sandbox)) {
-        let job = case.read(&case.command);
-        let Ok(plan) = vramguard::internals::plan(&job.request, &case.options.policy) else { continue };
-        changed += u64::from(!plan.changes.is_empty());
-        if let Err(property) = check(&case, &job, &plan) {
-            let Case { seed, command, options: Options { policy, vram, ram, .. }, .. } = &case;
-            failures.push(format!(
-                "seed {seed}: {property}\n  {command:?}\n  {policy:?} {vram:?} {ram:?}\n  {:?} {:?}",
-                plan.changes, plan.settings
-            ));
-        }
+    let (mut failures, mut seen) = (Vec::new(), Vec::new());
+    for seed in 0..cases {
+        let case = Case::random(seed, &sandbox, generator);
+        let checked = case.judge(&case.command).and_then(|judged| {
+            let Ok(plan) = &judged.outcome else { return Ok(()) };
+            seen.extend(plan.changes.clone());
+            let checked = check_plan(&case, &judged, plan).and_then(|()| check_rewrite(&case, &judged, plan));
+            checked.map_err(|property| format!("{property}\n  {:?} {:?}", plan.changes, plan.settings))
+        });
+        let context = |property| format!("seed {seed}: {property}\n  {:?}\n  {:?}", case.command, case.config);
+        failures.extend(checked.err().map(context));
     }
     assert!(
         failures.is_empty(),
         "{} failures, the first:\n{}",
         failures.len(),
-        failures[..failures.len().min(8)].join("\n")
+        failures[..failures.len().min(4)].join("\n")
     );
-    assert!(changed > cases / 3, "only {changed} of {cases} commands needed a change");
+    for knob in expected {
+        assert!(seen.contains(&Change::Setting(*knob)), "no case changed {knob:?}");
+    }
+    seen
+}
+
+fn works_with_a_fitter(seen: &[Change]) -> bool {
+    seen.contains(&Change::Pin) && seen.iter().any(|change| matches!(change, Change::Handover(_)))
+}
+
+#[test]
+fn llama_server() {
+    use Knob::*;
+    let seen = keeps_the_promises(&commands::LLAMA, &[Split, Flash, Cache, Experts, Batch, Context, Slots, Layers]);
+    assert!(works_with_a_fitter(&seen));
+}
+
+#[test]
+fn koboldcpp() {
+    use Knob::*;
+    let seen =
+        keeps_the_promises(&commands::KOBOLD, &[Split, Flash, Cache, Experts, Batch, Context, Projector, Layers]);
+    assert!(works_with_a_fitter(&seen));
+}
+
+#[test]
+fn vllm() {
+    keeps_the_promises(&commands::VLLM, &[Knob::Share, Knob::Cache, Knob::Context, Knob::Slots, Knob::Offload]);
+}
+
+#[test]
+fn lm_studio() {
+    keeps_the_promises(&commands::LM_STUDIO, &[Knob::Context, Knob::Layers]);
+}
+
+#[test]
+fn ollama() {
+    keeps_the_promises(&commands::OLLAMA, &[Knob::Cache, Knob::Context, Knob::Slots]);
 }

@@ -61,7 +61,8 @@ fn record(launch: &Launch, judged: &Judged) -> Server {
     let mut server = Server::current(launch.tool(), secrets::url(&job.model));
     server.planned = planned_levels(judged);
     let late = late_part(judged, launch.behaviour);
-    server.claim = loads_now.then(|| Claim::new(&job.request.gpus, &footprint(judged), &late, job.ready_url.clone()));
+    server.claim =
+        loads_now.then(|| Claim::new(&judged.request.gpus, &footprint(judged), &late, job.ready_url.clone()));
     server.changes = if judged.is_binding() { report::change_lines(judged) } else { Vec::new() };
     server
 }
@@ -101,11 +102,11 @@ struct Shortage {
 
 /// What keeps the command from running as typed. A change that only pins the plan is nothing to wait for.
 fn shortage(judged: &Judged) -> Option<Shortage> {
-    let request = &judged.job.request;
-    let usage = request.workload.usage(&request.asked);
-    let mut missing: Vec<_> = judged.budget.misses(&usage).map(|miss| (miss.gpu, miss.need - miss.limit)).collect();
+    let request = &judged.request;
+    let mut missing: Vec<_> =
+        judged.budget.misses(&judged.as_typed).map(|miss| (miss.gpu, miss.need - miss.limit)).collect();
     if let (Some(percent), Ok(plan)) = (request.asked.share, &judged.outcome)
-        && plan.changes.contains(&Knob::Share)
+        && plan.turns(Knob::Share)
     {
         let beyond = |gpu: usize| {
             let wanted = gpu_share(request.gpus[gpu].total, percent);

@@ -181,9 +181,9 @@ impl Attempts<'_> {
 /// Half the planned context, or as near to that as `--min-ctx` allows.
 fn half_context(judged: &Judged) -> Option<u64> {
     let policy = &judged.options.policy;
-    let limits = judged.job.request.allowed.context.filter(|_| judged.is_binding() && !policy.keeps(Keep::Ctx))?;
+    let limits = judged.request.allowed.context.filter(|_| judged.is_binding() && !policy.keeps(Keep::Ctx))?;
     let settings = &judged.outcome.as_ref().ok()?.settings;
-    let slots = if limits.divided { u64::from(settings.slots.max(1)) } else { 1 };
+    let slots = judged.request.context_parts(settings);
     let half = (settings.context / 2 / slots / limits.step * limits.step).max(policy.min_context).saturating_mul(slots);
     (half < settings.context).then_some(half)
 }

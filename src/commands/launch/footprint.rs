@@ -7,13 +7,13 @@ use crate::tools::Behaviour;
 
 /// In bytes, on each of the job's GPUs.
 pub fn footprint(judged: &Judged) -> Vec<u64> {
-    let request = &judged.job.request;
+    let request = &judged.request;
     let (plan, usage) = (binding_plan(judged), usage(judged));
     let settings = plan.map_or(&request.asked, |plan| &plan.settings);
     let on_gpu = |index: usize| {
         let (gpu, used) = (&request.gpus[index], &usage.gpus[index]);
         let estimate = used.itemised().saturating_add(judged.budget.gpus[index].shortfall);
-        match (plan.and_then(|plan| plan.fitter_margins.as_ref()), settings.share) {
+        match (plan.and_then(Plan::handover), settings.share) {
             // A tool's own fitter fills the card up to its margin, whatever we would have placed there.
             (Some(margins), _) => estimate.max((gpu.free + used.unseen_by_fitter).saturating_sub(margins[index])),
             _ if used.itemised() == 0 => 0,
@@ -33,9 +33,8 @@ fn binding_plan(judged: &Judged) -> Option<&Plan> {
     judged.outcome.as_ref().ok().filter(|_| judged.is_binding())
 }
 
-fn usage(judged: &Judged) -> Usage {
-    let request = &judged.job.request;
-    binding_plan(judged).map_or_else(|| request.workload.usage(&request.asked), |plan| plan.usage.clone())
+fn usage(judged: &Judged) -> &Usage {
+    binding_plan(judged).map_or(&judged.as_typed, |plan| &plan.usage)
 }
 
 pub fn gpu_share(total: u64, percent: f64) -> u64 {
@@ -44,6 +43,6 @@ pub fn gpu_share(total: u64, percent: f64) -> u64 {
 
 /// How full each GPU, by id, is meant to be once the tool has loaded.
 pub fn planned_levels(judged: &Judged) -> Vec<(String, u64)> {
-    let in_use = judged.job.request.gpus.iter().zip(footprint(judged)).filter(|&(_, bytes)| bytes > 0);
+    let in_use = judged.request.gpus.iter().zip(footprint(judged)).filter(|&(_, bytes)| bytes > 0);
     in_use.map(|(gpu, bytes)| (gpu.id.clone(), gpu.used().saturating_add(bytes))).collect()
 }

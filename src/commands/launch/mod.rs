@@ -88,7 +88,7 @@ impl Launch<'_> {
         let (options, pid) = (self.options(judged), std::process::id());
         // Sockets that systemd passes are for this pid alone.
         let has_sockets = self.guard.env.text("LISTEN_PID") == Some(&pid.to_string());
-        let wants_retry = judged.is_some_and(|judged| judged.job.request.rough.is_some() && self.can_recover(judged));
+        let wants_retry = judged.is_some_and(|judged| judged.request.rough.is_some() && self.can_recover(judged));
         match options.mode {
             _ if self.behaviour.is_client => false,
             Mode::Auto if !has_sockets => {
@@ -106,7 +106,7 @@ impl Launch<'_> {
 
     /// Whether a death for lack of VRAM would show, and another plan could follow it.
     fn can_recover(&self, judged: &Judged) -> bool {
-        judged.is_binding() && !self.behaviour.loads_later && !judged.job.request.gpus.is_empty()
+        judged.is_binding() && !self.behaviour.loads_later && !judged.request.gpus.is_empty()
     }
 }
 

@@ -49,7 +49,7 @@ pub fn evidence(failed: &Judged, ending: &Ending, behaviour: Behaviour) -> Optio
 
 /// `fresh` is the same command, judged again now that the tool is gone. `retry` counts from 1.
 pub fn cause(failed: &Judged, fresh: &Judged, evidence: Evidence, retry: u32) -> Option<Cause> {
-    let (before, now) = (&failed.job.request.gpus, &fresh.job.request.gpus);
+    let (before, now) = (&failed.request.gpus, &fresh.request.gpus);
     let taken = before.iter().zip(now).map(|(before, now)| before.free.saturating_sub(now.free)).sum();
     if taken > 0 && footprint(failed).into_iter().zip(now).any(|(bytes, gpu)| bytes > gpu.free) {
         return Some(Cause::Displaced(taken));
@@ -64,7 +64,7 @@ fn underestimate(failed: &Judged, fresh: &Judged, retry: u32) -> Option<Cause> {
     // A tool that takes a share of the card never had more than that.
     let had = match plan.settings.share {
         Some(_) => footprint(failed),
-        None => failed.job.request.gpus.iter().zip(&fresh.job.request.gpus).map(|(a, b)| a.free.min(b.free)).collect(),
+        None => failed.request.gpus.iter().zip(&fresh.request.gpus).map(|(a, b)| a.free.min(b.free)).collect(),
     };
     let in_use = needs.iter().zip(had).filter(|&(&need, _)| need > 0);
     let (spare, need) = in_use.map(|(&need, had)| (had.saturating_sub(need), need)).min()?;

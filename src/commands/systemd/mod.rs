@@ -205,7 +205,7 @@ impl Unit<'_> {
 }
 
 fn memory_max(judged: &Judged) -> u64 {
-    let request = &judged.job.request;
+    let request = &judged.request;
     let usage =
         judged.outcome.as_ref().map_or_else(|_| request.workload.usage(&request.asked), |plan| plan.usage.clone());
     let on_gpus = usage.gpus.iter().flat_map(|used| [used.weights, used.cache]);

@@ -1,22 +1,17 @@
 //! Changes some flags of a command, and leaves every other byte alone.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-
 use super::{Arity, Given, Parsed};
-use crate::command::CommandLine;
+use crate::command::{CommandLine, Edits};
 
 /// Each method returns the words that it wrote, for the report.
 pub struct Editor<'a> {
     parsed: &'a Parsed,
-    /// By the index of the first word replaced: the index after the last, and the new words.
-    replaced: BTreeMap<usize, (usize, Vec<String>)>,
-    appended: Vec<String>,
+    edits: Edits<'a>,
 }
 
 impl<'a> Editor<'a> {
     pub(super) fn new(parsed: &'a Parsed) -> Self {
-        Self { parsed, replaced: BTreeMap::new(), appended: Vec::new() }
+        Self { parsed, edits: Edits::of(&parsed.command) }
     }
 
     /// Gives a flag one new value in the spelling that the user chose, or adds it as `name`.
@@ -37,19 +32,11 @@ impl<'a> Editor<'a> {
 
     /// Adds words after the last flag, where they win over any earlier use.
     pub fn append(&mut self, words: impl IntoIterator<Item = impl Into<String>>) -> String {
-        let start = self.appended.len();
-        self.appended.extend(words.into_iter().map(Into::into));
-        self.appended[start..].join(" ")
+        self.edits.write(None, words.into_iter().map(Into::into).collect())
     }
 
     pub fn finish(self) -> CommandLine {
-        let mut command = self.parsed.command.clone();
-        let end = self.parsed.end_of_flags;
-        command.args.splice(end..end, self.appended.into_iter().map(OsString::from));
-        for (start, (end, words)) in self.replaced.into_iter().rev() {
-            command.args.splice(start..end, words.into_iter().map(OsString::from));
-        }
-        command
+        self.edits.finish(self.parsed.end_of_flags)
     }
 
     fn set_words(&mut self, name: &str, words: Vec<String>) -> String {
@@ -65,8 +52,6 @@ impl<'a> Editor<'a> {
     }
 
     fn replace(&mut self, given: &Given, words: Vec<String>) -> String {
-        let shown = words.join(" ");
-        self.replaced.insert(given.span.start, (given.span.end, words));
-        shown
+        self.edits.write(Some(given.span.clone()), words)
     }
 }

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::devices::{GpuChoice, MOST_MOVED_BLOCKS};
 use super::models::Models;
 use super::options::Options;
+use super::placer::Guess;
 use super::release::Release;
 use crate::estimate::ggml::{Draft, Load, Prepared, Spread};
 use crate::request::{
@@ -132,10 +133,11 @@ pub fn load(options: &Options, models: &Models, devices: &GpuChoice) -> Result<L
     })
 }
 
-pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> AllowedChanges {
+pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> Result<AllowedChanges> {
     let on_gpu = !load.gpus.is_empty();
     let origin = if options.is_on("contextsize") { Origin::Typed } else { Origin::Default };
-    AllowedChanges {
+    let (each, most) = (contexts(options)?.0, options.release.most_context());
+    Ok(AllowedChanges {
         split: load.spread == Spread::Layers,
         // Once it is on by default, it is off only by choice, and no flag undoes that.
         flash: options.release < Release::FLASH_BY_DEFAULT && load.supports_flash(),
@@ -144,6 +146,9 @@ pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> AllowedChang
             divided: false,
             step: CONTEXT_STEP,
         }),
+        least_context: least_context(options),
+        // A config file can ask for more than the flag takes.
+        most_written_context: (each > most).then_some(most),
         caches: load.smaller_caches(),
         caches_need_flash: true,
         experts: if on_gpu && options.offers("moecpu") { load.model.expert_blocks.min(MOST_MOVED_BLOCKS) } else { 0 },
@@ -152,7 +157,7 @@ pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> AllowedChang
         layers: on_gpu,
         cache_to_ram: on_gpu && options.offers("lowvram"),
         ..AllowedChanges::default()
-    }
+    })
 }
 
 /// llama.cpp's memory, and what KoboldCpp adds to it.
@@ -162,21 +167,27 @@ pub struct KoboldWorkload {
     side_bytes: Vec<u64>,
     least_context: u64,
     has_guidance: bool,
+    guess: Option<Guess>,
 }
 
 impl KoboldWorkload {
-    pub fn new(options: &Options, load: Load, side_bytes: &[u64]) -> Result<Self> {
+    pub fn new(options: &Options, load: Load, side_bytes: &[u64], guess: Option<Guess>) -> Result<Self> {
         let expert_cache = u64::from(options.count("moe_cache_mib", u32::MAX)?) * MIB;
         Ok(Self {
             side_bytes: side_bytes.iter().map(|bytes| bytes + expert_cache / side_bytes.len() as u64).collect(),
             least_context: least_context(options),
             has_guidance: load.contexts > 1,
+            guess,
             text: load.prepare(),
         })
     }
 }
 
 impl Workload for KoboldWorkload {
+    fn guesses_fewer_layers(&self, settings: &Settings) -> bool {
+        self.guess.is_some_and(|guess| !guess.takes_every_layer(settings))
+    }
+
     fn usage(&self, settings: &Settings) -> Usage {
         let mut settings = Settings { context: settings.context.max(self.least_context), ..settings.clone() };
         if settings.flash == Flash::Off && settings.cache.value.is_quantised() {

@@ -15,6 +15,7 @@ mod write;
 
 use std::ffi::OsStr;
 use std::net::{Ipv4Addr, TcpStream};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -28,7 +29,7 @@ use self::release::Release;
 use self::side::Side;
 use self::write::KoboldWriter;
 use super::argparse::python::{self, Target};
-use super::{Behaviour, Host, Job, Tool, llama};
+use super::{Behaviour, Host, Job, Resolved, Tool, llama};
 use crate::command::CommandLine;
 use crate::http;
 use crate::note::Note;
@@ -40,7 +41,7 @@ pub static TOOL: Tool = Tool {
         Some((Target::Script(path), _)) => path.file_name().and_then(OsStr::to_str).is_some_and(is_its_name),
         _ => is_its_name(command.name()),
     },
-    read,
+    resolve,
     // A release binary is a parent that unpacks the server, and admin mode adds two more processes.
     behaviour: |_| Behaviour { has_workers: true, out_of_memory: llama::OUT_OF_MEMORY, ..Behaviour::default() },
     secret_flags: &["--password", "--adminpassword", "--hordekey", "--hordeconfig", "--agent-api-key"],
@@ -57,15 +58,16 @@ fn is_its_name(name: &str) -> bool {
     name.to_ascii_lowercase().starts_with(NAME)
 }
 
-fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     let script = python::target(command);
     let skip = script.map_or(0, |(_, skip)| skip);
     // Asking for the version can take seconds, so what plainly loads nothing does not wait for it.
     let as_newest = Options::parse(command, skip, Release::NEWEST);
     let is_plain = |options: &Options| !options.names_a_file() && mistakes::ensure_model_is_free(options).is_ok();
     if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || is_plain(options) && is_idle(options)) {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
+    host.expect_model();
     let release = match (script, host.executable) {
         (Some((Target::Script(path), _)), _) => Release::of_script(path),
         (None, Some(executable)) => Release::of_executable(executable, host.env),
@@ -81,17 +83,17 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
         source.map(|source| Ok((source.to_string(), source.read_text(config_file::FILE_LIMIT)?))).transpose()
     })?;
     if has_other_task(&options) {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
     mistakes::ensure_model_is_free(&options)?;
     if is_idle(&options) {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
     let mut job = job(options, command, host)?;
     if release.is_none() && host.executable.is_some() {
         job.notes.push(Note::Info(format!("it did not tell its version, so {} is assumed", Release::NEWEST)));
     }
-    Ok(Some(job))
+    Ok(Resolved::Job(job))
 }
 
 /// A rewritten export would be saved as the user's own settings.
@@ -125,13 +127,13 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
     let load = engine::load(&options, &models, &devices)?;
     let asked = engine::asked(&options, &load, &devices)?;
     let side = Side::read(&options, &models, &devices, asked.flash, &hub)?;
-    let mut placer = Placer::of(&options, &load, &side, &host.options.policy)?;
+    let mut placer = Placer::of(&options, &load, &side)?;
 
-    let allowed = engine::allowed(&options, &load, &asked);
+    let allowed = engine::allowed(&options, &load, &asked)?;
     let notes = [models.notes, remarks::on(&options, &load, &asked)].concat();
     let guessed = || side.kinds.first().map(|kind| format!("the {kind} model's share is an allowance, not a sum"));
     let (layers, rough) = (load.model.layers, load.rough().or_else(guessed));
-    let engine = KoboldWorkload::new(&options, load, &side.bytes)?;
+    let engine = KoboldWorkload::new(&options, load, &side.bytes, placer.guess())?;
     let allowed = AllowedChanges { fitter: placer.fitter(&engine, &asked), ..allowed };
     let origin = http::local_origin(options.text("host"), port.into());
     Ok(Job {
@@ -139,23 +141,23 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
         file: models.source.path().map(Into::into),
         notes,
         ready_url: (!options.is_on("ssl")).then(|| format!("{origin}/api/extra/version")),
-        advisory: false,
         writer: Box::new(KoboldWriter {
             contexts: engine::contexts(&options)?,
-            free: devices.gpus.iter().map(|gpu| gpu.free).collect(),
+            gpus: devices.gpus.len(),
             asked: asked.clone(),
             options,
             placer,
         }),
-        request: Request {
+        loads: Request {
             asked,
             allowed,
             gpus: devices.gpus,
             ram: machine.ram,
-            workload: Box::new(engine),
+            workload: Rc::new(engine),
             layers,
             rough,
-        },
+        }
+        .into(),
     })
 }
 
@@ -173,7 +175,7 @@ fn ensure_visible(options: &Options, port: u16, host: &Host) -> Result<()> {
     let is_taken =
         || TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, port).into(), Duration::from_millis(100)).is_ok();
     ensure!(
-        !(options.is_on("singleinstance") && host.options.vram.is_none() && is_taken()),
+        !(options.is_on("singleinstance") && !host.machine()?.assumed && is_taken()),
         "{} will first stop the server on port {port}, whose VRAM is not yet free",
         options.origin("singleinstance")
     );

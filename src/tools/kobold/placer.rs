@@ -8,12 +8,8 @@ use super::release::Release;
 use super::side::{self, Side};
 use crate::estimate::ggml::Load;
 use crate::machine::Vendor;
-use crate::plan::Policy;
-use crate::request::{Fitter, Settings, Workload};
+use crate::request::{Fitter, Settings, USUAL_FIT_MARGIN, Workload};
 use crate::size::{GIB, MIB};
-
-/// What autofit leaves free on each GPU. Only the first's can be changed.
-pub const USUAL_PADDING: u64 = GIB;
 
 pub enum Placer {
     Command,
@@ -25,13 +21,16 @@ pub enum Placer {
 pub struct Autofit {
     /// `--autofit` is on, so a layer count would be discarded.
     pub is_forced: bool,
+    /// What it leaves free on the first GPU, and whether that can be changed. The others' is fixed.
     pub padding: u64,
+    takes_padding: bool,
     /// What KoboldCpp adds to the padding for side models, and for a projector on the GPU.
     side: u64,
     projector: u64,
     projector_stays_counted: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Guess {
     /// The memory of the smallest GPU, less all that the rule sets aside.
     room: f64,
@@ -42,7 +41,7 @@ pub struct Guess {
 }
 
 impl Placer {
-    pub fn of(options: &Options, load: &Load, side: &Side, policy: &Policy) -> Result<Self> {
+    pub fn of(options: &Options, load: &Load, side: &Side) -> Result<Self> {
         let release = options.release;
         let is_forced = options.is_on("autofit");
         // On a Mac, and beside `--usecpu`, nothing is worked out.
@@ -51,24 +50,23 @@ impl Placer {
             return Ok(Self::Command);
         }
         let projector = load.projector.as_ref().map_or(0, |projector| side::usual_allowance(projector.file_bytes));
-        let others_need_more = load.gpus.len() > 1
-            && (load.contexts > 1
-                || load.draft.is_some()
-                || side.bytes[1..].iter().any(|&bytes| bytes > 0)
-                || policy.reserve > 0
-                || policy.ceiling.is_some());
-        if !is_forced && (!engine::autofits(options)? || others_need_more) {
+        if !is_forced && !engine::autofits(options)? {
             return Ok(Self::Guess(Guess::new(load, side.set_aside + projector)));
         }
         // The implicit autofit ignores a padding.
         let padding = options.number("autofitpadding", 0..=u32::MAX.into())?.filter(|_| is_forced);
         Ok(Self::Autofit(Autofit {
             is_forced,
-            padding: padding.map_or(USUAL_PADDING, |mib| mib as u64 * MIB),
+            padding: padding.map_or(USUAL_FIT_MARGIN, |mib| mib as u64 * MIB),
+            takes_padding: options.offers("autofitpadding"),
             side: side.set_aside,
             projector,
             projector_stays_counted: release < Release::MEASURES_PROJECTOR,
         }))
+    }
+
+    pub fn guess(&self) -> Option<Guess> {
+        if let Self::Guess(guess) = self { Some(*guess) } else { None }
     }
 
     /// Autofit as the ladder sees it.
@@ -79,9 +77,19 @@ impl Placer {
         if !autofit.projector_stays_counted {
             autofit.projector = with_projector[0].itemised().saturating_sub(usage(false).gpus[0].itemised());
         }
-        let mut margins = vec![USUAL_PADDING; with_projector.len()];
-        margins[0] = autofit.padding + autofit.added(asked);
-        Some(Fitter { margins, places_layers: true, shortens_context: false })
+        let mut margins = vec![USUAL_FIT_MARGIN; with_projector.len()];
+        let [with, without] =
+            [true, false].map(|projector_on_gpu| autofit.added(&Settings { projector_on_gpu, ..asked.clone() }));
+        margins[0] = autofit.padding + without;
+        Some(Fitter {
+            margins,
+            projector_margin: with - without,
+            margins_are_typed: false,
+            adjustable_gpus: autofit.takes_padding.into(),
+            places_layers: true,
+            shortens_context: false,
+            is_forced: autofit.is_forced,
+        })
     }
 }
 

@@ -7,11 +7,11 @@ use super::build::Build;
 use super::flags::Role;
 use super::settings::{self, Slots};
 use crate::estimate::ggml::{Load, Spread};
-use crate::request::{AllowedChanges, ContextLimits, Fitter, MAX_CONTEXT, Origin, Settings};
+use crate::request::{AllowedChanges, ContextLimits, Fitter, MAX_CONTEXT, Origin, Settings, USUAL_FIT_MARGIN};
 use crate::size::MIB;
 use crate::tools::ggml::{self, CONTEXT_STEP};
 
-const DEFAULT_FIT_TARGET_MIB: u32 = 1024;
+const DEFAULT_FIT_TARGET_MIB: u32 = (USUAL_FIT_MARGIN / MIB) as u32;
 
 pub fn changes(args: &Args, build: &Build, load: &Load, asked: &Settings, slots: Slots) -> Result<AllowedChanges> {
     let has = |role| build.with_role(role).is_some();
@@ -30,18 +30,18 @@ pub fn changes(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
         caches: if has(Role::CacheKey) && has(Role::CacheValue) { load.smaller_caches() } else { Vec::new() },
         caches_need_flash: true,
         experts: if moves_experts { load.model.expert_blocks } else { 0 },
+        expert_cache: on_gpu && has(Role::ExpertCache),
         // An input to embed must fit one batch.
         batch: (has(Role::MicroBatch) && !load.embeddings).then_some(ggml::batch_limits(load)),
         projector: on_gpu && load.projector.is_some() && has(Role::ProjectorOnGpu),
         layers: on_gpu && has(Role::Layers),
         cache_to_ram: on_gpu && has(Role::CacheOnGpu),
         fitter: fitter(args, build, load, asked)?,
-        typed_margins: args.last(Role::FitTarget).is_some(),
         ..AllowedChanges::default()
     })
 }
 
-/// Recent builds cap each slot at the trained length. Slots that nobody typed are no wish for more.
+/// Recent builds cap each slot at the trained length. Only typed slots count as asking for more.
 fn useful_context(args: &Args, build: &Build, load: &Load, slots: Slots) -> Option<u64> {
     let trained = load.model.trained_context;
     let is_capped = build.engine().caps_slot_context && trained > 0 && args.last(Role::Rope).is_none();
@@ -58,6 +58,10 @@ fn fitter(args: &Args, build: &Build, load: &Load, asked: &Settings) -> Result<O
     let context = args.number(Role::Context, 0..=i64::MAX)?;
     Ok(Some(Fitter {
         margins: margins(args, load.gpus.len())?,
+        projector_margin: 0,
+        margins_are_typed: args.last(Role::FitTarget).is_some(),
+        adjustable_gpus: usize::MAX,
+        is_forced: false,
         places_layers: settings::layers(args, Role::Layers)?.is_none() && load.overrides.is_empty() && spread_is_open,
         // Until `-c 0` came to mean "the trained length, and keep it", it was the same as no `-c`.
         shortens_context: context.is_none() || (context == Some(0) && !build.engine().fit_keeps_zero_context),

@@ -1,11 +1,13 @@
 //! Under `-sm none` the model stays on one GPU, but llama-server still makes a driver context on each of the others.
 
+use std::rc::Rc;
+
 use crate::estimate::runtime;
 use crate::machine::Gpu;
 use crate::request::{GpuUse, Request, Settings, Usage, Workload};
 
 struct WithIdleGpus {
-    model: Box<dyn Workload>,
+    model: Rc<dyn Workload>,
     split: Option<Vec<f32>>,
     /// Each one's place among all the GPUs, in rising order, and its context.
     idle_gpus: Vec<(usize, u64)>,
@@ -23,7 +25,7 @@ pub fn add(mut request: Request, gpus: Vec<(usize, Gpu)>) -> Request {
     }
     request.allowed.split = false;
     let split = request.asked.split.take();
-    Request { workload: Box::new(WithIdleGpus { model: request.workload, split, idle_gpus }), ..request }
+    Request { workload: Rc::new(WithIdleGpus { model: request.workload, split, idle_gpus }), ..request }
 }
 
 impl Workload for WithIdleGpus {

@@ -15,6 +15,7 @@ mod settings;
 mod write;
 
 use std::ffi::OsString;
+use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
 
@@ -25,17 +26,17 @@ use self::flags::{Known, Role};
 use self::models::Models;
 use self::settings::Slots;
 use self::write::LlamaWriter;
-use super::{Behaviour, Host, Job, Tool};
+use super::{Behaviour, Host, Job, Resolved, Tool};
 use crate::command::CommandLine;
 use crate::estimate::ggml::{self, Load, Tensors};
-use crate::launch::find;
+use crate::files;
 use crate::machine::Order;
 use crate::request::{Request, Settings};
 
 pub static TOOL: Tool = Tool {
     name: "llama-server",
     recognises: |command| command.name() == "llama" || command.name().starts_with("llama-server"),
-    read,
+    resolve,
     behaviour: |command| Behaviour { sleeps: sleeps(command), out_of_memory: OUT_OF_MEMORY, ..Behaviour::default() },
     secret_flags: &["--api-key", "-hft", "--hf-token"],
 };
@@ -55,21 +56,22 @@ fn sleeps(command: &CommandLine) -> bool {
     command.args.windows(2).rfind(is_flag).is_some_and(|pair| pair[1] != "-1")
 }
 
-fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     let first_word = command.args.first().and_then(|word| word.to_str());
     let verb = first_word.filter(|word| ["serve", "server"].contains(word));
     let only_informs = first_word.and_then(Known::named).is_some_and(|known| known.role == Role::Info);
     if only_informs || (command.name() == "llama" && verb.is_none()) {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
     let parse = |build: &Build| {
         let config = if build.engine().reads_config_file { config_file::read(host.env)? } else { Vec::new() };
         Args::parse(build, &config, host.env, &command.args, verb.iter().len())
     };
+    host.expect_model();
     let build = match host.executable {
         Some(executable) => {
             // A launch script may ignore `--help`, and start its server.
-            let is_blind = find::script_head(executable).is_some()
+            let is_blind = files::script_head(executable).is_some()
                 && parse(&Build::newest()).is_ok_and(|args| !says_what_to_do(&args));
             ensure!(!is_blind, "no argument names a model; if this script does, put vramguard inside it");
             Build::of(executable, verb, host.env)?
@@ -78,12 +80,12 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
     };
     let args = parse(&build)?;
     if args.last(Role::Info).is_some() {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
     if let Some(given) = args.last(Role::Opaque) {
         bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
     }
-    job(command, args, build, host).map(Some)
+    job(command, args, build, host).map(Resolved::Job)
 }
 
 fn says_what_to_do(args: &Args) -> bool {
@@ -112,12 +114,12 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     let allowed = allowed::changes(&args, &build, &load, &asked, slots)?;
     let mut notes = [models.notes, remarks::on_command(&args, &load, &asked)].concat();
     notes.extend(devices.hint());
-    let expects_a_gpu = asked.gpu_layers > 0 && host.options.vram.is_none();
+    let expects_a_gpu = asked.gpu_layers > 0 && !machine.assumed;
     notes.extend(host.executable.filter(|_| expects_a_gpu).and_then(backends::warning));
     let ready_url = health_url(&args, &build);
     let overrides_compete = load.overrides.iter().any(|rule| rule.gpu.is_some());
     let (gpus, layers, rough) = (load.gpus.clone(), load.model.layers, load.rough());
-    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough };
+    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Rc::new(load.prepare()), layers, rough };
     let request = idle_gpus::add(request, devices.idle_gpus());
     let writer = LlamaWriter {
         typed: command.clone(),
@@ -130,13 +132,12 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         slots,
     };
     Ok(Job {
-        request,
+        loads: request.into(),
         writer: Box::new(writer),
         model: models.name,
         file: models.source.path().map(Into::into),
         notes,
         ready_url,
-        advisory: false,
     })
 }
 

@@ -1,16 +1,16 @@
 //! Writes a plan into the command line. Every argument that the plan does not concern keeps its bytes and place.
 
-use std::ffi::OsString;
+use std::ops::Range;
 
 use super::args::{Args, Place};
 use super::build::Build;
 use super::flags::Role;
 use super::remarks;
 use super::settings::Slots;
-use crate::command::CommandLine;
+use crate::command::{CommandLine, Edits};
 use crate::note::Note;
-use crate::plan::{Knob, Plan};
-use crate::request::{AllowedChanges, Settings};
+use crate::plan::{Change, Knob, Plan};
+use crate::request::{AllowedChanges, CacheTypes, Settings};
 use crate::size::MIB;
 use crate::tools::{Rewrite, Writer};
 
@@ -41,49 +41,56 @@ impl Writer for LlamaWriter {
     }
 
     fn write(&self, plan: &Plan) -> Rewrite {
-        let mut editor = Editor::new(self);
-        let mut spellings = Vec::new();
-        for &knob in &plan.changes {
-            let words: Vec<_> = self.edits(knob, plan).into_iter().flat_map(|edit| editor.apply(edit)).collect();
-            spellings.push((knob, words.join(" ")));
-        }
-        Rewrite { command: editor.finish(), spellings, notes: Vec::new() }
+        let mut editor = Editor { writer: self, edits: Edits::of(&self.typed), unset: Vec::new() };
+        let spell = |change| {
+            let words = self.edits(change, plan).into_iter().filter_map(|edit| editor.apply(edit));
+            words.collect::<Vec<_>>().join(" ")
+        };
+        let spellings = plan.changes.iter().map(spell).collect();
+        let mut command = editor.edits.finish(self.typed.args.len());
+        command.env.extend(editor.unset.into_iter().map(|variable| (variable.into(), None)));
+        Rewrite { command, spellings, notes: Vec::new() }
     }
 }
 
 impl LlamaWriter {
-    fn edits(&self, knob: Knob, plan: &Plan) -> Vec<Edit> {
-        let settings = &plan.settings;
-        let set = |role, value: &dyn ToString| Edit::Set(role, value.to_string());
+    fn edits(&self, change: &Change, plan: &Plan) -> Vec<Edit> {
+        match change {
+            Change::Setting(knob) => self.setting(*knob, &plan.settings),
+            Change::Pin => {
+                let is_open = self.allowed.fitter.as_ref().is_some_and(|fitter| fitter.places_layers);
+                let layers =
+                    (is_open && !plan.turns(Knob::Layers)).then(|| set(Role::Layers, plan.settings.gpu_layers));
+                self.pinned_context(plan).into_iter().chain(layers).collect()
+            }
+            Change::Handover(margins) => {
+                self.pinned_context(plan).into_iter().chain(self.fit_target(margins)).collect()
+            }
+            Change::Headroom { .. } => Vec::new(),
+        }
+    }
+
+    fn setting(&self, knob: Knob, settings: &Settings) -> Vec<Edit> {
         match knob {
-            Knob::Split => vec![set(Role::Split, &list(settings.split.iter().flatten().take(self.own_gpus)))],
+            Knob::Split => vec![set(Role::Split, list(settings.split.iter().flatten().take(self.own_gpus)))],
             Knob::Flash => vec![Edit::Switch(Role::Flash, true)],
             Knob::Cache => {
-                let types =
-                    [set(Role::CacheKey, &settings.cache.key.name), set(Role::CacheValue, &settings.cache.value.name)];
-                types
-                    .into_iter()
-                    .chain((settings.flash != self.asked.flash).then_some(Edit::Switch(Role::Flash, true)))
-                    .collect()
+                let flash = (settings.flash != self.asked.flash).then_some(Edit::Switch(Role::Flash, true));
+                let CacheTypes { key, value } = settings.cache;
+                [set(Role::CacheKey, key.name), set(Role::CacheValue, value.name)].into_iter().chain(flash).collect()
             }
+            Knob::ExpertCache => vec![set(Role::ExpertCache, settings.expert_cache_mib)],
             Knob::Experts => vec![self.experts(settings.cpu_experts)],
-            Knob::Batch => vec![set(Role::MicroBatch, &settings.batch)],
-            Knob::Context => vec![set(Role::Context, &settings.context)],
+            Knob::Batch => vec![set(Role::MicroBatch, settings.batch)],
+            Knob::Context => vec![set(Role::Context, settings.context)],
             Knob::Projector => vec![Edit::Switch(Role::ProjectorOnGpu, false)],
             Knob::Slots => {
                 let unified = self.slots.need_unifying(settings.slots).then_some(Edit::Switch(Role::Unified, true));
-                [set(Role::Slots, &settings.slots)].into_iter().chain(unified).collect()
+                [set(Role::Slots, settings.slots)].into_iter().chain(unified).collect()
             }
-            Knob::Layers => vec![set(Role::Layers, &settings.gpu_layers)],
+            Knob::Layers => vec![set(Role::Layers, settings.gpu_layers)],
             Knob::CacheToRam => vec![Edit::Switch(Role::CacheOnGpu, false)],
-            Knob::Pin => {
-                let is_open = self.allowed.fitter.as_ref().is_some_and(|fitter| fitter.places_layers);
-                let layers =
-                    (is_open && !plan.changes.contains(&Knob::Layers)).then(|| set(Role::Layers, &settings.gpu_layers));
-                self.pinned_context(plan).into_iter().chain(layers).collect()
-            }
-            Knob::Fitter => self.pinned_context(plan).into_iter().chain(self.fit_target(plan)).collect(),
-            Knob::Share | Knob::LoadedModels | Knob::Graphs | Knob::Offload | Knob::Headroom => Vec::new(),
+            Knob::Share | Knob::LoadedModels | Knob::Graphs | Knob::Offload => Vec::new(),
         }
     }
 
@@ -98,19 +105,18 @@ impl LlamaWriter {
 
     /// The fitter would cut an open context to 4096 before it moved a single layer.
     fn pinned_context(&self, plan: &Plan) -> Option<Edit> {
-        let is_open = self.allowed.fitter.as_ref()?.shortens_context && !plan.changes.contains(&Knob::Context);
+        let is_open = self.allowed.fitter.as_ref()?.shortens_context && !plan.turns(Knob::Context);
         is_open.then(|| Edit::Set(Role::Context, plan.settings.context.to_string()))
     }
 
-    fn fit_target(&self, plan: &Plan) -> Option<Edit> {
-        let margins = plan.fitter_margins.as_ref()?;
+    fn fit_target(&self, margins: &[u64]) -> Option<Edit> {
         let takes_a_list = self.build.engine().fit_target_per_gpu && self.own_gpus > 1;
         let value = if takes_a_list {
             list(margins.iter().map(|bytes| bytes / MIB))
         } else {
             (margins.iter().max()? / MIB).to_string()
         };
-        (*margins != self.allowed.fitter.as_ref()?.margins).then_some(Edit::Set(Role::FitTarget, value))
+        (margins != self.allowed.fitter.as_ref()?.margins).then_some(Edit::Set(Role::FitTarget, value))
     }
 }
 
@@ -118,21 +124,20 @@ fn list(items: impl Iterator<Item = impl ToString>) -> String {
     items.map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
+fn set(role: Role, value: impl ToString) -> Edit {
+    Edit::Set(role, value.to_string())
+}
+
 struct Editor<'a> {
     writer: &'a LlamaWriter,
-    command: CommandLine,
-    /// What becomes of each typed argument, then whatever is added.
-    words: Vec<Vec<OsString>>,
+    edits: Edits<'a>,
+    /// The variables that written flags replace.
+    unset: Vec<&'a str>,
 }
 
 impl<'a> Editor<'a> {
-    fn new(writer: &'a LlamaWriter) -> Self {
-        let words = writer.typed.args.iter().map(|word| vec![word.clone()]).collect();
-        Self { writer, command: writer.typed.clone(), words }
-    }
-
     /// Returns the words written. A flag that this build lacks is never one of them.
-    fn apply(&mut self, edit: Edit) -> Vec<String> {
+    fn apply(&mut self, edit: Edit) -> Option<String> {
         let build = &self.writer.build;
         let (role, on, value, replaces) = match edit {
             Edit::Set(role, value) => (role, true, Some(value), true),
@@ -142,36 +147,26 @@ impl<'a> Editor<'a> {
                 (role, on, takes_value.then(|| "on".to_owned()), true)
             }
         };
-        let Some(name) = build.spelling(role, on) else { return Vec::new() };
-        let replaced = if replaces { self.remove(role) } else { None };
+        let name = build.spelling(role, on)?;
+        let (span, typed) = if replaces { self.remove(role).unzip() } else { (None, None) };
         // A value keeps the name that the user gave its flag.
-        let name = replaced.as_ref().filter(|_| value.is_some()).map_or(name, |(_, typed)| typed);
-        let words: Vec<String> = [name.to_owned()].into_iter().chain(value).collect();
-        let written = words.iter().map(OsString::from).collect();
-        match replaced {
-            Some((at, _)) => self.words[at] = written,
-            None => self.words.push(written),
-        }
-        words
+        let name = typed.filter(|_| value.is_some()).unwrap_or(name);
+        Some(self.edits.write(span, [name.to_owned()].into_iter().chain(value).collect()))
     }
 
     /// Removes a role from the arguments and the environment. Returns the place and name of its last argument.
-    fn remove(&mut self, role: Role) -> Option<(usize, &'a str)> {
+    fn remove(&mut self, role: Role) -> Option<(Range<usize>, &'a str)> {
         let mut last = None;
         for given in self.writer.args.all(role) {
             match &given.place {
                 Place::ConfigFile => {}
-                Place::Variable => drop(self.command.env.insert(given.name.clone(), None)),
+                Place::Variable => self.unset.push(&given.name),
                 Place::Arguments(span) => {
-                    self.words[span.clone()].fill(Vec::new());
-                    last = Some((span.start, given.name.as_str()));
+                    self.edits.write(Some(span.clone()), Vec::new());
+                    last = Some((span.clone(), given.name.as_str()));
                 }
             }
         }
         last
-    }
-
-    fn finish(self) -> CommandLine {
-        CommandLine { args: self.words.concat(), ..self.command }
     }
 }

@@ -13,7 +13,7 @@ use self::home::Home;
 use self::library::{Library, Matching};
 use super::argparse::{Arity, Grammar, Parsed, Table};
 use super::ggml::{self, CONTEXT_STEP};
-use super::{Behaviour, Host, Job, Rewrite, Tool, Writer};
+use super::{Behaviour, Host, Job, Resolved, Rewrite, Tool, Writer};
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::estimate::ggml::{Draft, Load, NEWEST_MEASURED_BUILD};
@@ -21,13 +21,13 @@ use crate::machine::Order;
 use crate::model::Model;
 use crate::model::source::Source;
 use crate::note::Note;
-use crate::plan::{Knob, Plan};
-use crate::request::{AllowedChanges, CacheType, ContextLimits, Request};
+use crate::plan::{Change, Knob, Plan};
+use crate::request::{AllowedChanges, CacheType, ContextLimits, Request, Settings};
 
 pub static TOOL: Tool = Tool {
     name: "lms",
     recognises: |command| command.name() == "lms",
-    read,
+    resolve,
     behaviour: |_| Behaviour { is_client: true, ..Behaviour::default() },
     secret_flags: &[],
 };
@@ -47,13 +47,13 @@ const FLAGS: Table = &[
 ];
 const DEFAULT_DRAFT_TOKENS: u32 = 3;
 
-fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     if command.args.first().is_none_or(|verb| verb != "load") {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
     let parsed = Grammar::new(FLAGS).parse_as_commander(command, 1)?;
     if parsed.has("--help") || parsed.has("--version") || parsed.has("--estimate-only") {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
     ensure!(!parsed.has("--host") && !parsed.has("--port"), "it names another LM Studio, which may be elsewhere");
     let name = match parsed.positionals().collect::<Vec<_>>()[..] {
@@ -61,7 +61,8 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
         [name] => name.to_string_lossy().into_owned(),
         _ => bail!("it names more than one model"),
     };
-    job(parsed, &name, host).map(Some)
+    host.expect_model();
+    job(parsed, &name, host).map(Resolved::Job)
 }
 
 fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
@@ -117,13 +118,13 @@ fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
     };
     let (layers, rough) = (model.layers, Some("LM Studio's engine is closed, and is taken to be llama.cpp".into()));
     Ok(Job {
-        request: Request { asked, allowed, gpus, ram: machine.ram, workload: Box::new(load.prepare()), layers, rough },
+        loads: Request { asked, allowed, gpus, ram: machine.ram, workload: Rc::new(load.prepare()), layers, rough }
+            .into(),
         writer: Box::new(LoadWriter { parsed, layers }),
         model: entry.model_key,
         file: Some(file),
         notes,
         ready_url: None,
-        advisory: false,
     })
 }
 
@@ -135,14 +136,30 @@ struct LoadWriter {
 impl Writer for LoadWriter {
     fn write(&self, plan: &Plan) -> Rewrite {
         let mut editor = self.parsed.edit();
-        let spell = |&knob: &Knob| match knob {
-            Knob::Context => Some((knob, editor.spell_out("--context-length", [plan.settings.context]))),
-            Knob::Layers => {
-                Some((knob, editor.spell_out("--gpu", [settings::ratio_for(plan.settings.gpu_layers, self.layers)])))
-            }
-            _ => None,
+        let Settings { context, gpu_layers, .. } = plan.settings;
+        let spell = |change: &Change| match change {
+            Change::Setting(Knob::Context) => editor.spell_out("--context-length", [context]),
+            Change::Setting(Knob::Layers) => editor.spell_out("--gpu", [settings::ratio_for(gpu_layers, self.layers)]),
+            Change::Setting(
+                Knob::Share
+                | Knob::Split
+                | Knob::Flash
+                | Knob::LoadedModels
+                | Knob::Cache
+                | Knob::ExpertCache
+                | Knob::Experts
+                | Knob::Batch
+                | Knob::Projector
+                | Knob::Slots
+                | Knob::Graphs
+                | Knob::CacheToRam
+                | Knob::Offload,
+            )
+            | Change::Pin
+            | Change::Handover(_)
+            | Change::Headroom { .. } => String::new(),
         };
-        let spellings = plan.changes.iter().filter_map(spell).collect();
+        let spellings = plan.changes.iter().map(spell).collect();
         Rewrite { command: editor.finish(), spellings, notes: Vec::new() }
     }
 }

@@ -5,11 +5,10 @@ mod address;
 pub mod api;
 mod blobs;
 mod command;
-mod fleet;
 mod guess;
-mod headroom;
 mod layout;
 mod listing;
+mod loads;
 mod mistakes;
 pub mod name;
 mod own_engine;
@@ -19,7 +18,6 @@ mod release;
 mod remarks;
 mod run;
 mod runner;
-mod selection;
 mod serve;
 mod server;
 pub mod store;
@@ -28,15 +26,15 @@ mod writer;
 
 use command::Subcommand;
 
-use super::{Behaviour, Tool};
+use super::{Behaviour, Resolved, Tool};
 
 pub static TOOL: Tool = Tool {
     name: "ollama",
     recognises: |command| command.name() == "ollama",
-    read: |command, host| match Subcommand::of(command) {
-        Subcommand::Serve => serve::read(command, host),
-        Subcommand::Run(model) => run::read(command, model, host),
-        Subcommand::Other => Ok(None),
+    resolve: |command, host| match Subcommand::of(command) {
+        Subcommand::Serve => serve::resolve(command, host),
+        Subcommand::Run(model) => run::resolve(command, model, host),
+        Subcommand::Other => Ok(Resolved::NoModel),
     },
     behaviour: |command| match Subcommand::of(command) {
         Subcommand::Serve => Behaviour { has_workers: true, loads_later: true, ..Behaviour::default() },

@@ -2,20 +2,10 @@
 
 use super::layout;
 use super::runner::{Runner, RunnerKind};
-use crate::machine::Gpu;
-use crate::request::{GpuUse, Settings, Usage};
+use crate::request::{GpuUse, Loader, Placement, Settings, Usage};
 
-/// Each list is in the order of `Server::gpus`.
-pub struct Placement {
-    pub usage: Usage,
-    pub layers: Vec<u32>,
-    /// The free bytes that Ollama wants to see, headroom aside. 0 where it does not look.
-    pub demanded: Vec<u64>,
-}
-
-impl Runner {
-    /// With `layers` of it on the GPUs.
-    pub fn place(&self, settings: &Settings, layers: u32) -> Placement {
+impl Loader for Runner {
+    fn place(&self, settings: &Settings, layers: u32) -> Placement {
         let gpus = self.server.gpus.len();
         let mut run = Settings { gpu_layers: if gpus == 0 { 0 } else { layers }, ..self.applied(settings) };
         let counts = self.divide(&run, settings.split.is_some());
@@ -26,6 +16,7 @@ impl Runner {
             usage: Usage { gpus: vec![GpuUse::default(); gpus], ram },
             layers: vec![0; gpus],
             demanded: vec![0; gpus],
+            overlooked: vec![0; gpus],
         };
         let mut first = self.first_layer(&run);
         for ((&gpu, used), count) in self.server.filling_order.iter().zip(uses).zip(counts) {
@@ -33,31 +24,37 @@ impl Runner {
             first = range.end;
             let fixed = self.fixed_demand(&run, gpu, &used);
             let demanded = match self.engine {
-                RunnerKind::LlamaServer => used.itemised().saturating_sub(used.unseen_by_fitter),
+                RunnerKind::LlamaServer => used.seen_by_fitter(),
                 _ if self.is_measured() => fixed + used.weights + used.cache,
                 _ => fixed + range.map(|layer| self.shape.guessed_layer(layer, &run)).sum::<u64>(),
             };
             placement.layers[gpu] = count;
             placement.usage.gpus[gpu] = used;
             placement.demanded[gpu] = if self.forced || count == 0 { 0 } else { demanded };
+            placement.overlooked[gpu] = self.overlooked(gpu, &used, placement.demanded[gpu]);
         }
         placement
     }
 
-    /// The layers that Ollama puts on the GPUs.
-    pub fn placed_layers(&self, settings: &Settings, headroom: u64) -> u32 {
-        self.most_layers(settings, |placement| placement.slack(&self.server.gpus) >= Some(headroom))
+    fn slot_context(&self, settings: &Settings) -> u64 {
+        self.clamped_context(settings)
     }
 
-    /// The most layers whose placement `accepts` takes.
-    pub fn most_layers(&self, settings: &Settings, accepts: impl Fn(&Placement) -> bool) -> u32 {
-        let counts: Vec<_> = (1..=self.layers).collect();
-        counts.partition_point(|&layers| accepts(&self.place(settings, layers))) as u32
+    fn admitted_at(&self, settings: &Settings, whole: &Placement, headroom: u64) -> u64 {
+        match self.engine {
+            RunnerKind::LlamaServer => self.shape.predicted(self.applied(settings).context) / 4 * 5,
+            _ => whole.demanded_with(|_| headroom),
+        }
     }
 
-    /// What Ollama overlooks on one GPU, and would fill with layers if there were no headroom.
-    pub fn overlooked(&self, placement: &Placement, gpu: usize) -> u64 {
-        let (used, demanded) = (&placement.usage.gpus[gpu], placement.demanded[gpu]);
+    fn leaves_free(&self, settings: &Settings, whole: &Placement) -> u64 {
+        let taken = whole.usage.gpus.iter().map(GpuUse::itemised).sum();
+        self.server.left_beside(taken, self.booked(settings, whole))
+    }
+}
+
+impl Runner {
+    fn overlooked(&self, gpu: usize, used: &GpuUse, demanded: u64) -> u64 {
         // Our allowance for the runtime is an upper bound, and no reason to doubt Ollama's.
         let excess_runtime = used.runtime.saturating_sub(self.server.held_back[gpu]);
         match self.engine {
@@ -67,16 +64,8 @@ impl Runner {
         }
     }
 
-    /// The free bytes at which Ollama loads it beside another model, where less makes it unload that one.
-    pub fn admitted_at(&self, settings: &Settings, whole: &Placement, headroom: u64) -> u64 {
-        match self.engine {
-            RunnerKind::LlamaServer => self.shape.predicted(self.applied(settings).context) / 4 * 5,
-            _ => whole.demanded_with(|_| headroom),
-        }
-    }
-
     /// The VRAM that Ollama books for it once it is loaded.
-    pub fn booked(&self, settings: &Settings, placement: &Placement) -> u64 {
+    fn booked(&self, settings: &Settings, placement: &Placement) -> u64 {
         let spare = if self.is_measured() { 0 } else { self.shape.guessed_layer(0, &self.applied(settings)) };
         let gpus = self.server.held_back.iter().zip(&placement.demanded);
         gpus.map(|(held_back, demanded)| demanded.saturating_sub(held_back + spare)).sum()
@@ -125,32 +114,5 @@ impl Runner {
             _ if self.is_measured() => self.server.held_back[gpu] + used.compute,
             _ => self.server.held_back[gpu] + self.shape.guessed_graph(run) + self.shape.guessed_layer(0, run),
         }
-    }
-}
-
-impl Placement {
-    /// The usage, with whatever more Ollama demands counted as compute.
-    pub fn into_usage(mut self, headroom: u64) -> Usage {
-        for (used, demanded) in self.usage.gpus.iter_mut().zip(self.demanded).filter(|(_, demanded)| *demanded > 0) {
-            used.compute += (demanded + headroom).saturating_sub(used.itemised());
-        }
-        self.usage
-    }
-
-    /// The demand on all GPUs together, with `extra` on each that it uses.
-    pub fn demanded_with(&self, extra: impl Fn(usize) -> u64) -> u64 {
-        let used = self.demanded.iter().enumerate().filter(|(_, demanded)| **demanded > 0);
-        used.map(|(gpu, demanded)| demanded + extra(gpu)).sum()
-    }
-
-    /// The least that any GPU has beyond Ollama's demand. `None`: one falls short.
-    pub fn slack(&self, gpus: &[Gpu]) -> Option<u64> {
-        let mut asked = gpus.iter().zip(&self.demanded).filter(|(_, demanded)| **demanded > 0);
-        asked.try_fold(u64::MAX, |least, (gpu, demanded)| Some(least.min(gpu.free.checked_sub(*demanded)?)))
-    }
-
-    /// Whether it really fits, with `reserve` to spare on each GPU that it uses.
-    pub fn fits(&self, gpus: &[Gpu], reserve: u64) -> bool {
-        gpus.iter().zip(&self.usage.gpus).all(|(gpu, used)| used.itemised() <= gpu.free.saturating_sub(reserve))
     }
 }

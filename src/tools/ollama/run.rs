@@ -2,42 +2,44 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::address::Address;
 use super::api::{Client, Loaded};
 use super::name::Name;
 use super::remarks::listed;
 use super::runner::Runner;
-use super::selection::Selection;
 use super::server::Server;
 use super::store::Store;
-use super::writer::{self, Audience};
+use super::writer::{Audience, OllamaWriter};
 use super::{mistakes, process};
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::machine::Machine;
 use crate::note::Note;
-use crate::request::Origin;
+use crate::request::{Loader, Origin};
 use crate::size::Size;
-use crate::tools::{AlreadyLoaded, Host, Job};
+use crate::tools::{Host, Resolved};
 
 /// Of the loaded models, how many are looked up. A server could list any number.
 const MOST_ASKED: usize = 8;
 
-pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Job>> {
+pub fn resolve(command: &CommandLine, model: &str, host: &Host) -> Result<Resolved> {
     let name = Name::parse(model).with_context(|| format!("`{model}` is not the name of a model"))?;
     if name.is_cloud() {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     }
     let address = Address::of(host.env);
     let url = address.local_url().with_context(|| format!("the server at {} is on another machine", address.host))?;
     let client = Client::new(url);
     let loaded = client.loaded()?;
     let same = loaded.iter().find(|loaded| Name::parse(&loaded.name).as_ref() == Some(&name));
-    if same.is_some_and(|loaded| loaded.size_vram >= loaded.size) {
-        bail!(AlreadyLoaded(name.to_string()));
+    // Another context makes the server load it afresh.
+    let is_as_asked = |loaded: &Loaded| host.client_context.is_none_or(|asked| loaded.context() == Some(asked));
+    if same.is_some_and(|loaded| loaded.size_vram >= loaded.size && is_as_asked(loaded)) {
+        return Ok(Resolved::AlreadyLoaded(name.to_string()));
     }
+    host.expect_model();
     let mut notes = Vec::new();
     let env = process::server_environment(address.port, host.env).unwrap_or_else(|| {
         notes.push(Note::Info("the server's environment is out of reach, so its defaults are assumed".into()));
@@ -47,21 +49,21 @@ pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Jo
     let store = Store::of(&env).ok();
     let stored = store.as_ref().and_then(|store| store.find(&name));
     let Some(mut installed) = stored.map_or_else(|| client.show(&name), |stored| Ok(Some(stored)))? else {
-        return Ok(None);
+        return Ok(Resolved::NoModel);
     };
     let release = client.release()?;
     notes.extend(mistakes::warnings(release, &env, host.env));
     let machine = host.machine()?;
     let mut server = Server::new(release, &env, &unloaded(machine, &loaded))?;
     // The client's user can change the model's own context, so it is planned like the server's.
-    let own_context = installed.take_context();
+    let own_context = host.client_context.or(installed.take_context());
     if let Some(context) = own_context.or(same.and_then(|loaded| loaded.context())) {
         (server.settings.context, server.context_origin) = (context, Origin::Typed);
     }
     let server = Rc::new(server);
     let runner = Runner::new(installed, &server);
     match same {
-        Some(loaded) if !server.gpus.is_empty() && !runner.forced => {
+        Some(loaded) if !server.gpus.is_empty() && !runner.forced && is_as_asked(loaded) => {
             let (on_cpu, whole) = (Size(loaded.size - loaded.size_vram), Size(loaded.size));
             let state = format!("{name} is loaded, with {on_cpu} of its {whole} on the CPU");
             notes.push(Note::Forecast(format!("{state}; after `ollama stop` it is placed afresh")));
@@ -73,9 +75,9 @@ pub fn read(command: &CommandLine, model: &str, host: &Host) -> Result<Option<Jo
             notes.extend(eviction(&runner, &Server::new(release, &env, machine)?, &loaded, is_twin));
         }
     }
-    let selection = Selection::new(server, vec![runner], &host.options.policy);
-    let audience = Audience::Client { modelfile_context: own_context.is_some() };
-    Ok(Some(writer::job(command, selection, audience, model.to_owned(), notes)))
+    let audience = Audience::Client { own_context: own_context.is_some() };
+    let writer = OllamaWriter { typed: command.clone(), server, runners: vec![Rc::new(runner)], audience };
+    Ok(Resolved::Job(writer.into_job(model.to_owned(), notes)))
 }
 
 /// The machine once the server has unloaded its models, as it does before it lets one spill.

@@ -12,7 +12,9 @@ use super::store::Installed;
 use crate::estimate::ggml::{Draft, Load, Prepared};
 use crate::machine::Gpu;
 use crate::model::{Model, TensorRole};
-use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, Settings, Usage, Workload};
+use crate::request::{
+    CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, Settings, USUAL_FIT_MARGIN, Usage, Workload,
+};
 use crate::size::{GIB, MIB};
 
 /// Architectures that get one slot, ever since Ollama's own engine took them on.
@@ -20,9 +22,7 @@ const SINGLE_SLOT: [&str; 6] = ["mllama", "qwen3vl", "qwen35", "qwen3next", "lfm
 const LEAST_VISION_CONTEXT: u64 = 2048;
 const EMBEDDING_BATCH: u64 = 2048;
 
-/// What llama-server's fitter leaves free unless told otherwise.
-const DEFAULT_FIT_TARGET: u64 = GIB;
-/// The least that we lower it to: it must cover the scratch of every model, those installed later too.
+/// The least that we lower the fitter's margin to: it must cover the scratch of every model, those installed later too.
 const LEAST_FIT_TARGET: u64 = 256 * MIB;
 
 /// From 0.30 the batch grows with the context if there is room: the batch, the cells that it starts above,
@@ -48,7 +48,7 @@ pub struct Runner {
     pub layers: u32,
     /// Ollama places `layers` whether they fit or not, as when the Modelfile sets `num_gpu`.
     pub forced: bool,
-    /// The Modelfile's `num_ctx`.
+    /// The Modelfile's `num_ctx`. The planner puts it in the settings that this model is asked about.
     pub context: Option<u64>,
     pub engine: RunnerKind,
     pub shape: Shape,
@@ -117,7 +117,7 @@ impl Runner {
     }
 
     pub fn rough(&self) -> Option<String> {
-        self.load.rough().map(|reason| format!("{}: {reason}", self.name))
+        self.load.rough()
     }
 
     pub fn supports_flash(&self) -> bool {
@@ -140,7 +140,7 @@ impl Runner {
 
     /// What Ollama leaves free for it, in the environment as typed.
     pub fn headroom(&self) -> u64 {
-        let default = if self.engine == RunnerKind::LlamaServer { DEFAULT_FIT_TARGET + self.encoder_bytes } else { 0 };
+        let default = if self.engine == RunnerKind::LlamaServer { USUAL_FIT_MARGIN + self.encoder_bytes } else { 0 };
         self.server.headroom.unwrap_or(default)
     }
 
@@ -150,15 +150,15 @@ impl Runner {
     }
 
     /// The context that each of its slots gets.
-    pub fn slot_context(&self, settings: &Settings) -> u64 {
+    pub fn clamped_context(&self, settings: &Settings) -> u64 {
         let least = if self.encoder_bytes > 0 { LEAST_VISION_CONTEXT } else { 4 };
         let trained = Some(self.load.model.trained_context).filter(|tokens| *tokens > 0).unwrap_or(MAX_CONTEXT);
-        self.context.unwrap_or(settings.context).max(least).min(trained)
+        settings.context.max(least).min(trained)
     }
 
     /// The server's settings as they reach this model. The context becomes that of all slots together.
     pub fn applied(&self, settings: &Settings) -> Settings {
-        let (model, context) = (&self.load.model, self.slot_context(settings));
+        let (model, context) = (&self.load.model, self.clamped_context(settings));
         let is_listed = SINGLE_SLOT.iter().any(|family| model.architecture.starts_with(family));
         let single = self.load.embeddings || (is_listed && self.engine != RunnerKind::LlamaRunner);
         let slots = if single { 1 } else { settings.slots };

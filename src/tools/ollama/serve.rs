@@ -9,17 +9,17 @@ use super::name::Name;
 use super::release::Release;
 use super::remarks::listed;
 use super::runner::Runner;
-use super::selection::Selection;
 use super::server::Server;
 use super::store::{Contents, Entry, Store};
-use super::writer::{self, Audience};
+use super::writer::{Audience, OllamaWriter};
 use crate::command::CommandLine;
 use crate::note::Note;
-use crate::tools::{Host, Job};
+use crate::tools::{Host, Resolved};
 
-pub fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+pub fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
+    host.expect_model();
     let store = Store::of(host.env)?;
-    let Contents { installed, without_gguf, unreadable: errors } = store.read(&chosen(&store, &host.options.models)?);
+    let Contents { installed, without_gguf, unreadable: errors } = store.read(&chosen(&store, host.models)?);
     let others: Vec<_> = without_gguf.iter().filter(|name| !name.is_cloud()).map(Name::to_string).collect();
     let model = match &installed[..] {
         [] => {
@@ -40,9 +40,9 @@ pub fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
         notes.push(Note::Info(format!("not planned for, having no GGUF file: {}", listed(&others))));
     }
     let server = Rc::new(Server::new(release, host.env, host.machine()?)?);
-    let runners = installed.into_iter().map(|model| Runner::new(model, &server)).collect();
-    let selection = Selection::new(server, runners, &host.options.policy);
-    Ok(Some(writer::job(command, selection, Audience::Server, model, notes)))
+    let runners = installed.into_iter().map(|model| Rc::new(Runner::new(model, &server))).collect();
+    let writer = OllamaWriter { typed: command.clone(), server, runners, audience: Audience::Server };
+    Ok(Resolved::Job(writer.into_job(model, notes)))
 }
 
 /// The entries that `--model` names, or else all.

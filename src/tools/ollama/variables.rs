@@ -1,11 +1,8 @@
-//! The server's environment, read by Ollama's rules and written from a plan.
-
-use std::ffi::OsString;
+//! The server's environment, read by Ollama's rules.
 
 use super::release::Release;
 use crate::env::Env;
-use crate::plan::Knob;
-use crate::request::{CacheType, Settings};
+use crate::request::CacheType;
 
 pub const CONTEXT: &str = "OLLAMA_CONTEXT_LENGTH";
 pub const SLOTS: &str = "OLLAMA_NUM_PARALLEL";
@@ -40,32 +37,6 @@ pub fn switch(env: &Env, name: &str) -> Option<bool> {
 pub fn cache_type(release: Release, env: &Env) -> Option<CacheType> {
     let named = CacheType::named(&text(env, CACHE)?.to_ascii_lowercase());
     named.filter(|kind| release.has_llama_server() || [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0].contains(kind))
-}
-
-pub type Assignment = (&'static str, String);
-
-/// The variables that turn `knob` from `asked` to `planned`.
-pub fn assignments(knob: Knob, asked: &Settings, planned: &Settings) -> Vec<Assignment> {
-    let flash = || (FLASH, "1".to_owned());
-    match knob {
-        Knob::Split => vec![(SPREAD, "1".to_owned())],
-        Knob::Flash => vec![flash()],
-        // Without it, the cache of most models silently stays f16.
-        Knob::Cache if planned.flash != asked.flash => vec![(CACHE, planned.cache.key.name.to_owned()), flash()],
-        Knob::Cache => vec![(CACHE, planned.cache.key.name.to_owned())],
-        Knob::Context => vec![(CONTEXT, planned.context.to_string())],
-        Knob::Slots => vec![(SLOTS, planned.slots.to_string())],
-        Knob::LoadedModels => vec![(LOADED_MODELS, planned.loaded_models.to_string())],
-        _ => Vec::new(),
-    }
-}
-
-pub fn spell(assignments: &[Assignment]) -> String {
-    assignments.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
-}
-
-pub fn as_changes(assignments: Vec<Assignment>) -> impl Iterator<Item = (String, Option<OsString>)> {
-    assignments.into_iter().map(|(name, value)| (name.to_owned(), Some(value.into())))
 }
 
 #[cfg(test)]

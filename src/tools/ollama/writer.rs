@@ -1,12 +1,15 @@
 //! A plan in, the server's environment out.
 
-use super::selection::Selection;
-use super::variables::{self, Assignment, CONTEXT, FIT_TARGET, OVERHEAD};
-use super::{headroom, remarks};
+use std::rc::Rc;
+
+use super::runner::Runner;
+use super::server::Server;
+use super::variables::{CACHE, CONTEXT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
+use super::{loads, remarks};
 use crate::command::CommandLine;
 use crate::note::Note;
-use crate::plan::{self, Keep, Knob, Plan};
-use crate::request::Origin;
+use crate::plan::{Change, Knob, Outlook, Plan};
+use crate::request::Settings;
 use crate::size::MIB;
 use crate::tools::{Job, Rewrite, Writer};
 
@@ -16,95 +19,104 @@ pub enum Audience {
     Server,
     /// The command is a client, so they are only named.
     Client {
-        /// The context comes from the Modelfile, which no variable overrides.
-        modelfile_context: bool,
+        /// The context comes from the Modelfile or the client, and no variable overrides it.
+        own_context: bool,
     },
 }
 
-struct Environment {
-    typed: CommandLine,
-    selection: Selection,
-    audience: Audience,
+pub struct OllamaWriter {
+    pub typed: CommandLine,
+    pub server: Rc<Server>,
+    pub runners: Vec<Rc<Runner>>,
+    pub audience: Audience,
 }
 
-pub fn job(typed: &CommandLine, selection: Selection, audience: Audience, model: String, mut notes: Vec<Note>) -> Job {
-    let mut request = selection.request();
-    // Where every model spills, the closest is made to spill as little as it can.
-    let spills = selection.staying.is_empty() && selection.left_out.first().is_some_and(|closest| !closest.forced);
-    request.allowed.layers = spills && audience == Audience::Server;
-    let writer = Environment { typed: typed.clone(), selection, audience };
-    let outcome = plan::plan(&request, &writer.selection.policy);
-    // The server is of use even if none of its models is, so a refusal is only advice.
-    let advisory = audience != Audience::Server || outcome.is_err();
-    let applied = outcome.ok().filter(|_| !advisory).map(|mut plan| {
-        writer.amend(&mut plan);
-        plan
-    });
-    notes.extend(remarks::outlook(&writer.selection, applied.as_ref()));
-    Job { request, writer: Box::new(writer), model, file: None, notes, ready_url: None, advisory }
-}
+type Assignment = (&'static str, String);
 
-impl Writer for Environment {
-    fn amend(&self, plan: &mut Plan) {
-        let Selection { server, policy, staying, left_out, .. } = &self.selection;
-        let headroom = headroom::needed(&self.selection, &plan.settings);
-        // No variable sets the layers: Ollama places as many as it believes to fit.
-        if let (Some(at), Some(spilling)) =
-            (plan.changes.iter().position(|knob| *knob == Knob::Layers), left_out.first())
-        {
-            plan.changes[at] = Knob::Fitter;
-            plan.settings.gpu_layers = spilling.layers;
-            plan.fitter_margins = Some(vec![headroom.unwrap_or(spilling.headroom()); server.gpus.len()]);
-        }
-        if let Some(limit) = staying.first().or(left_out.first()).filter(|_| plan.changes.contains(&Knob::Split)) {
-            let layers = limit.place(&plan.settings, limit.layers).layers;
-            plan.settings.split = Some(layers.into_iter().map(|count| count as f32).collect());
-        }
-        let is_narrower = |bytes| staying.iter().chain(left_out).all(|runner| bytes <= runner.headroom());
-        plan.changes.extend(headroom.map(|bytes| if is_narrower(bytes) { Knob::Pin } else { Knob::Headroom }));
-        let may_unload = server.loaded_models_origin == Origin::Default && !policy.keeps(Keep::Models);
-        if may_unload && headroom::is_crowded(&self.selection, &plan.settings, headroom) {
-            plan.settings.loaded_models = 1;
-            plan.changes.push(Knob::LoadedModels);
-        }
-    }
-
+impl Writer for OllamaWriter {
     fn write(&self, plan: &Plan) -> Rewrite {
         let mut rewrite = Rewrite { command: self.typed.clone(), ..Rewrite::default() };
-        for &knob in &plan.changes {
-            let assignments = match knob {
-                Knob::Headroom | Knob::Pin => self.headroom(plan),
-                _ => variables::assignments(knob, &self.selection.server.settings, &plan.settings),
-            };
-            let spelling = match (knob, self.audience) {
-                (Knob::Context, Audience::Client { modelfile_context: true }) => {
-                    format!("PARAMETER num_ctx {}", plan.settings.context)
-                }
-                _ => variables::spell(&assignments),
-            };
-            rewrite.spellings.push((knob, spelling));
+        let mut names_variables = false;
+        for change in &plan.changes {
+            if *change == Change::Setting(Knob::Context) && self.audience == (Audience::Client { own_context: true }) {
+                rewrite.spellings.push(format!("PARAMETER num_ctx {}", plan.settings.context));
+                continue;
+            }
+            let assignments = self.assignments(change, plan);
+            names_variables |= !assignments.is_empty();
+            let spelled: Vec<_> = assignments.iter().map(|(name, value)| format!("{name}={value}")).collect();
+            rewrite.spellings.push(spelled.join(" "));
             if self.audience == Audience::Server {
-                rewrite.command.env.extend(variables::as_changes(assignments));
+                rewrite
+                    .command
+                    .env
+                    .extend(assignments.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
             }
         }
-        if self.audience != Audience::Server {
-            rewrite.notes = remarks::remedies(&self.selection, &rewrite.spellings);
+        if names_variables && self.audience != Audience::Server {
+            let text = "the server reads these variables at its start; `vramguard ollama serve` sets them";
+            rewrite.notes.push(Note::Hint(text.into()));
+        }
+        if plan.widens_headroom() {
+            let text = "with less left free, Ollama would put layers in VRAM that is reserved or needed";
+            rewrite.notes.push(Note::Info(text.into()));
         }
         rewrite
     }
+
+    fn remarks(&self, settings: &Settings) -> Vec<Note> {
+        Vec::from_iter(remarks::on_flash(&self.runners, settings))
+    }
+
+    fn forecast(&self, outlook: &Outlook) -> Vec<Note> {
+        remarks::on_models(outlook, &self.server, self.audience)
+    }
 }
 
-impl Environment {
-    fn headroom(&self, plan: &Plan) -> Vec<Assignment> {
-        let server = &self.selection.server;
-        let Some(bytes) = headroom::needed(&self.selection, &plan.settings) else { return Vec::new() };
-        if server.release.has_llama_server() {
-            return vec![(FIT_TARGET, (bytes / MIB).to_string())];
+impl OllamaWriter {
+    pub fn into_job(self, model: String, notes: Vec<Note>) -> Job {
+        let loads = loads::shared(&self.server, &self.runners, self.audience != Audience::Server);
+        Job { loads, writer: Box::new(self), model, file: None, notes, ready_url: None }
+    }
+
+    fn assignments(&self, change: &Change, plan: &Plan) -> Vec<Assignment> {
+        match *change {
+            Change::Setting(knob) => self.setting(knob, &plan.settings),
+            Change::Headroom { to, .. } if self.server.release.has_llama_server() => {
+                vec![(FIT_TARGET, (to / MIB).to_string())]
+            }
+            Change::Headroom { to, .. } => {
+                let holds_context = self.server.changes_tier(to) && !plan.turns(Knob::Context);
+                let context = holds_context.then(|| (CONTEXT, plan.settings.context.to_string()));
+                [(OVERHEAD, to.to_string())].into_iter().chain(context).collect()
+            }
+            // Ollama places the layers whatever it is told.
+            Change::Pin | Change::Handover(_) => Vec::new(),
         }
-        let mut assignments = vec![(OVERHEAD, bytes.to_string())];
-        if server.changes_tier(bytes) && !plan.changes.contains(&Knob::Context) {
-            assignments.push((CONTEXT, plan.settings.context.to_string()));
+    }
+
+    fn setting(&self, knob: Knob, settings: &Settings) -> Vec<Assignment> {
+        let flash = || (FLASH, "1".to_owned());
+        match knob {
+            Knob::Split => vec![(SPREAD, "1".to_owned())],
+            Knob::Flash => vec![flash()],
+            // Without flash attention, the cache of most models silently stays f16.
+            Knob::Cache => {
+                let flash = (settings.flash != self.server.settings.flash).then(flash);
+                [(CACHE, settings.cache.key.name.to_owned())].into_iter().chain(flash).collect()
+            }
+            Knob::Context => vec![(CONTEXT, settings.context.to_string())],
+            Knob::Slots => vec![(SLOTS, settings.slots.to_string())],
+            Knob::LoadedModels => vec![(LOADED_MODELS, settings.loaded_models.to_string())],
+            Knob::Share
+            | Knob::ExpertCache
+            | Knob::Experts
+            | Knob::Batch
+            | Knob::Projector
+            | Knob::Graphs
+            | Knob::Layers
+            | Knob::CacheToRam
+            | Knob::Offload => Vec::new(),
         }
-        assignments
     }
 }

@@ -19,7 +19,11 @@ impl Launch<'_> {
         let share = asked.share.map(|_| ShareLimits { highest, must_be_free: !is_cap && !self.assumed });
         // Each rank works out its own pool from its share. On everything else they have to agree.
         if self.placement.distributed {
-            return AllowedChanges { share, ..AllowedChanges::default() };
+            return AllowedChanges {
+                share,
+                finds_own_context: self.engine.fits_own_length,
+                ..AllowedChanges::default()
+            };
         }
         let gpus = &self.placement.gpus;
         let origin = if self.flags.word("--max-model-len").is_some() { Origin::Typed } else { Origin::Default };
@@ -31,6 +35,7 @@ impl Launch<'_> {
             !gpus.is_empty() && !gpus.iter().any(|gpu| gpu.shares_ram) && !self.flags.has("--cpu-offload-params");
         AllowedChanges {
             context: Some(context).filter(|_| !self.engine.fits_own_length),
+            finds_own_context: self.engine.fits_own_length,
             // Serving many sequences at once is what vLLM is chosen for, so even its default counts as a wish.
             slots: (!self.flags.has("--max-num-active-seqs")).then_some(Origin::Typed),
             caches: Vec::from_iter(self.supports_fp8().then_some(CacheType::FP8)),

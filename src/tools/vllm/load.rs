@@ -1,5 +1,7 @@
 //! A server command as a request: its settings, with vLLM's defaults filled in.
 
+use std::rc::Rc;
+
 use anyhow::{Result, bail};
 
 use super::engine;
@@ -15,15 +17,14 @@ use crate::http;
 use crate::machine::Gpu;
 use crate::model::checkpoint::{Architecture, Reach};
 use crate::note::Note;
-use crate::plan::Budget;
 use crate::request::{CacheType, CacheTypes, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Request, Settings};
 use crate::size::GIB;
-use crate::tools::{Host, Job};
+use crate::tools::{Host, Job, Resolved};
 
 /// How the names of the cache types of at most 8 bits start.
 const SMALL_CACHES: [&str; 7] = ["fp8", "int8", "int4", "nvfp4", "octave", "turboquant", "ultraquant"];
 
-/// Everything that the settings, the allowed and the notes depend on.
+/// Everything that the settings, the allowed changes and the notes depend on.
 pub struct Launch<'a> {
     pub flags: &'a Flags,
     pub model: &'a Architecture,
@@ -37,8 +38,8 @@ pub struct Launch<'a> {
 }
 
 /// `installed` is `None` for an installation of unknown version.
-pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Option<Job>> {
-    let Some(placement) = Parallelism::read(&flags, host)? else { return Ok(None) };
+pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Resolved> {
+    let Some(placement) = Parallelism::read(&flags, host)? else { return Ok(Resolved::NoModel) };
 
     let release = installed.unwrap_or(Release::CAUTIOUS);
     let model = Model::read(&flags, host)?;
@@ -59,34 +60,31 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Opti
         assumed,
         env: host.env,
     };
-    let asked = launch.settings(host.options.policy.min_context)?;
+    let asked = launch.settings()?;
     let allowed = launch.allowed(&asked, &workload);
     let (rough, longest) = (launch.roughness(), launch.longest());
     let auto_length = rough.is_some() && release >= Release::AUTO_LENGTH && !engine.whole_prompts;
     let (layers, gpus) = (asked.gpu_layers, placement.gpus.clone());
-    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Box::new(workload), layers, rough };
-    let short = !Budget::new(&request, &host.options.policy).gpus_hold(&request.workload.usage(&request.asked));
-    let mut notes = launch.notes(&request.asked, short);
+    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Rc::new(workload), layers, rough };
+    let mut notes = launch.notes(&request.asked);
     notes.extend(model.weights.incomplete.map(Note::Incomplete));
-    Ok(Some(Job {
-        request,
+    Ok(Resolved::Job(Job {
+        loads: request.into(),
         model: flags.model().to_string_lossy().into_owned(),
         file: None,
         notes,
         ready_url: ready_url(&flags),
-        advisory: false,
         writer: Box::new(Writer { typed: flags.typed, auto_length, longest }),
     }))
 }
 
 impl Launch<'_> {
-    fn settings(&self, min_context: u64) -> Result<Settings> {
+    fn settings(&self) -> Result<Settings> {
         let (default_batch, default_slots) = self.default_batch_and_slots();
         let count = |name, most: u32| anyhow::Ok(self.flags.count(name, 1..=most.into())?.map(|count| count as u32));
         let batch = count("--max-num-batched-tokens", MAX_BATCH)?.unwrap_or(default_batch);
         let context = match self.engine.fits_own_length {
-            // Any length would start, but one below the floor is of no use.
-            true => self.default_length().min(min_context.max(1)),
+            true => self.default_length(),
             false => self.flags.count("--max-model-len", 1..=MAX_CONTEXT)?.unwrap_or(self.default_length()),
         };
         Ok(Settings {

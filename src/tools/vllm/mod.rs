@@ -18,7 +18,7 @@ use flags::Flags;
 use release::Release;
 
 use super::argparse::python::{self, Target};
-use super::{Behaviour, Host, Job, Tool};
+use super::{Behaviour, Host, Resolved, Tool};
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::uv::Run;
@@ -26,7 +26,7 @@ use crate::uv::Run;
 pub static TOOL: Tool = Tool {
     name: "vllm",
     recognises: |command| entry(command).is_some(),
-    read,
+    resolve,
     behaviour,
     secret_flags: &["--api-key", "--hf-token"],
 };
@@ -104,7 +104,7 @@ fn purpose(command: &CommandLine) -> Purpose<'_> {
     }
 }
 
-fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
+fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     match purpose(command) {
         Purpose::Serve(program, skip) => {
             let installed = installed(command, host)?;
@@ -116,7 +116,7 @@ fn read(command: &CommandLine, host: &Host) -> Result<Option<Job>> {
             bail!("it does not start with a subcommand of vLLM, such as `serve`")
         }
         Purpose::Unknown(word) => bail!("`{word}` is not a subcommand of vLLM, such as `serve`"),
-        Purpose::NoModel => Ok(None),
+        Purpose::NoModel => Ok(Resolved::NoModel),
     }
 }
 

@@ -37,8 +37,7 @@ impl Launch<'_> {
         unmodelled.or_else(|| causes.iter().find(|cause| cause.0).map(|cause| cause.1.into()))
     }
 
-    /// `short`: the command as typed needs more than its GPUs have free.
-    pub fn notes(&self, asked: &Settings, short: bool) -> Vec<Note> {
+    pub fn notes(&self, asked: &Settings) -> Vec<Note> {
         let flags = self.flags;
         let warnings = [
             flags
@@ -65,9 +64,9 @@ impl Launch<'_> {
                 format!("no vllm-*.dist-info folder was found for the program, so {} is assumed", self.release)
             }),
         ];
-        let hint = short.then(|| self.freer_cards().or_else(|| self.more_cards())).flatten();
+        let hint = self.freer_cards().or_else(|| self.more_cards());
         let warnings = warnings.into_iter().flatten().chain(misspelt).map(Note::Warning);
-        warnings.chain(infos.into_iter().flatten().map(Note::Info)).chain(hint.map(Note::Hint)).collect()
+        warnings.chain(infos.into_iter().flatten().map(Note::Info)).chain(hint.map(Note::HintIfShort)).collect()
     }
 
     /// The longest context that vLLM accepts, if it sets a limit.

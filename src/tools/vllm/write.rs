@@ -2,7 +2,7 @@
 
 use super::remarks;
 use crate::note::Note;
-use crate::plan::{Knob, Plan};
+use crate::plan::{Change, Knob, Plan};
 use crate::request::Settings;
 use crate::tools::argparse::Parsed;
 use crate::tools::{self, Rewrite};
@@ -22,7 +22,13 @@ impl tools::Writer for Writer {
     fn write(&self, plan: &Plan) -> Rewrite {
         let (settings, mut editor) = (&plan.settings, self.typed.edit());
         let (mut spellings, mut notes) = (Vec::new(), Vec::new());
-        for &knob in &plan.changes {
+        for change in &plan.changes {
+            let knob = match change {
+                Change::Setting(knob) => knob,
+                Change::Pin | Change::Handover(_) | Change::Headroom { .. } => {
+                    unreachable!("vLLM has no fitter")
+                }
+            };
             let words = match knob {
                 Knob::Share => editor.set("--gpu-memory-utilization", settings.share.unwrap_or(100.0) / 100.0),
                 Knob::Context if self.auto_length => {
@@ -37,9 +43,16 @@ impl tools::Writer for Writer {
                 Knob::Slots => editor.set("--max-num-seqs", settings.slots),
                 Knob::Graphs => editor.append(["--enforce-eager"]),
                 Knob::Offload => editor.set("--cpu-offload-gb", settings.offloaded_gib),
-                _ => continue,
+                Knob::Split
+                | Knob::Flash
+                | Knob::LoadedModels
+                | Knob::ExpertCache
+                | Knob::Experts
+                | Knob::Projector
+                | Knob::Layers
+                | Knob::CacheToRam => String::new(),
             };
-            spellings.push((knob, words));
+            spellings.push(words);
         }
         Rewrite { command: editor.finish(), spellings, notes }
     }

@@ -1,13 +1,10 @@
-//! Our reading of a command is the real launcher's, and a rewritten command reads as its plan.
+//! Our reading of a command is the real launcher's.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::time::Duration;
 
-use fastrand::Rng;
 use vramguard::internals::{
-    CommandLine, Env, Flash, GIB, Host, Job, Knob, KoboldRelease, MIB, Options, Policy, Settings, Tool, kobold_grammar,
-    plan,
+    Circumstances, CommandLine, Env, Flash, Guard, Judged, Judgement, KoboldRelease, Settings, Sources, kobold_grammar,
 };
 
 use super::{FIXTURES, machine, release};
@@ -32,14 +29,18 @@ fn command(sandbox: &Sandbox, version: &str, args: &str) -> CommandLine {
     CommandLine::new(format!("{} {args}", release(sandbox, version)).split_whitespace().map(anchor))
 }
 
-fn read(command: &CommandLine, vram: &[u64]) -> anyhow::Result<Option<Job>> {
-    let options = Options { vram: Some(vram.into()), ..Options::default() };
-    (Tool::named("koboldcpp").unwrap().read)(command, &Host::new(&Env::default(), &options, None, Duration::ZERO))
+fn read(command: CommandLine) -> String {
+    let env = Env::from_iter([("VRAMGUARD_VRAM", "24G,24G")]);
+    match Guard::new(command, &Sources::read(Vec::new(), None, &env), &env).judge(&Circumstances::default()) {
+        Judgement::Judged(judged) => describe(&judged),
+        Judgement::Unknown(cause) => format!("{cause:#}"),
+        _ => "no model".into(),
+    }
 }
 
 /// In the words of `launcher.tsv`.
-fn describe(job: &Job) -> String {
-    let (request, asked) = (&job.request, &job.request.asked);
+fn describe(Judged { request, job, .. }: &Judged) -> String {
+    let asked = &request.asked;
     let gpus: Vec<_> = request.gpus.iter().map(|gpu| gpu.id.trim_start_matches("assumed-")).collect();
     let gpus = if gpus.is_empty() { "none".into() } else { gpus.join(",") };
     let layers = request.allowed.fitter.as_ref().map_or(asked.gpu_layers.to_string(), |_| "autofit".into());
@@ -82,54 +83,10 @@ fn commands_mean_what_they_meant_to_the_real_launcher() {
     let answers = std::fs::read_to_string(format!("{FIXTURES}/launcher.tsv")).unwrap();
     let mismatch = |line: &str| {
         let [version, args, answer] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let ours = match read(&command(&sandbox, version, args), &[24 * GIB; 2]) {
-            Ok(job) => job.as_ref().map_or("no model".into(), describe),
-            Err(error) => format!("{error:#}"),
-        };
+        let ours = read(command(&sandbox, version, args));
         (ours != answer).then(|| format!("{version} {args}\n  real: {answer}\n  ours: {ours}\n"))
     };
     assert!(answers.lines().count() > 100);
     let mismatches: String = answers.lines().filter_map(mismatch).collect();
     assert!(mismatches.is_empty(), "{mismatches}");
-}
-
-#[test]
-fn a_rewritten_command_asks_for_its_plan_and_is_not_rewritten_again() {
-    let sandbox = anchored();
-    let starts =
-        ["m.gguf", "--model moe.gguf", "new.kcpps", "--config old.kcpps", "template.kcppt", "--config autofit.kcpps"];
-    let extras = [
-        "--contextsize 65536",
-        "--context=40000",
-        "--gpulayers 99",
-        "--blasbatchsize 2048",
-        "--tensor_split 1 1",
-        "--mmproj mmproj.gguf",
-        "--enableguidance",
-        "--draftmodel small.gguf",
-    ];
-    let mut changed = Vec::new();
-    for seed in 0..300 {
-        let mut rng = Rng::with_seed(seed);
-        let version = rng.choice(["1.90", "1.98", "1.100", "1.105", "1.108", "1.112", "1.115", "1.124"]).unwrap();
-        let start = rng.choice(starts).unwrap();
-        let args: Vec<_> = [start].into_iter().chain(extras.into_iter().filter(|_| rng.u8(..3) == 0)).collect();
-        let vram: Vec<_> = (0..rng.usize(1..=2)).map(|_| rng.u64(4000..24000) * MIB).collect();
-        let rewrite = |command: &CommandLine| {
-            let job = read(command, &vram).unwrap().unwrap();
-            let mut plan = plan(&job.request, &Policy::default()).ok()?;
-            job.writer.amend(&mut plan);
-            Some((job.writer.write(&plan).command, plan, job))
-        };
-        let Some((once, plan, _)) = rewrite(&command(&sandbox, version, &args.join(" "))) else { continue };
-        let (twice, _, job) = rewrite(&once).unwrap();
-        let case = format!("seed {seed}: {version} {args:?} became {:?}", &once.args[1..]);
-        assert_eq!(job.request.asked, plan.settings, "{case}");
-        assert_eq!(twice, once, "{case}");
-        changed.extend(plan.changes);
-    }
-    use Knob::*;
-    for knob in [Split, Flash, Cache, Experts, Batch, Context, Projector, Layers, Pin, Fitter] {
-        assert!(changed.contains(&knob), "no case changed {knob:?}");
-    }
 }

@@ -12,9 +12,9 @@ fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
     exit 0
     --- stderr
     vramguard: llama3.1:8b needs 13.3 GiB (4.3 GiB weights + 8.0 GiB KV cache + 1.0 GiB to run); RTX 4060 has 7.7 GiB free
-    vramguard:   KV cache  f16 → q8_0                OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   context   65536 → 36864             OLLAMA_CONTEXT_LENGTH=36864
-    vramguard:   auto-fit  on → held to this plan    LLAMA_ARG_FIT_TARGET=306
+    vramguard:   KV cache        f16 → q8_0           OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   context         65536 → 36864        OLLAMA_CONTEXT_LENGTH=36864
+    vramguard:   VRAM left free  1.0 GiB → 306 MiB    LLAMA_ARG_FIT_TARGET=306
     vramguard: llama3.1:8b now needs 7.7 GiB, all 33 layers on the GPU
     --- stdout
     LLAMA_ARG_FIT_TARGET=306
@@ -52,10 +52,10 @@ fn a_projector_that_ollama_overlooks_gets_headroom() {
     exit 0
     --- stderr
     vramguard: vision:latest needs 10.2 GiB (7.6 GiB weights + 1.5 GiB KV cache + 1.1 GiB to run); RTX 4060 has 7.7 GiB free
-    vramguard:   KV cache  f16 → q8_0              OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   headroom  ollama's own → wider    OLLAMA_GPU_OVERHEAD=1241513984
+    vramguard:   KV cache        f16 → q8_0         OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard:   VRAM left free  0 MiB → 1.2 GiB    OLLAMA_GPU_OVERHEAD=1241513984
     vramguard: warning: vision:latest (about 35 of 49 layers on the GPU) will spill to the CPU
-    vramguard: note: without more headroom, Ollama would put layers in VRAM that is reserved or needed
+    vramguard: note: with less left free, Ollama would put layers in VRAM that is reserved or needed
     --- stdout
     OLLAMA_FLASH_ATTENTION=1
     OLLAMA_GPU_OVERHEAD=1241513984
@@ -72,9 +72,9 @@ fn a_second_model_may_not_eat_the_reserve() {
     exit 0
     --- stderr
     vramguard: llama3.1:8b needs 11.2 GiB, which fits, but ollama itself would leave too little free
-    vramguard:   headroom  ollama's own → wider    OLLAMA_GPU_OVERHEAD=6442450944
+    vramguard:   VRAM left free  0 MiB → 6.0 GiB    OLLAMA_GPU_OVERHEAD=6442450944
     vramguard: now fits 2 models: llama3.1:8b needs 11.2 GiB, all 33 layers on the GPU
-    vramguard: note: without more headroom, Ollama would put layers in VRAM that is reserved or needed
+    vramguard: note: with less left free, Ollama would put layers in VRAM that is reserved or needed
     --- stdout
     env OLLAMA_GPU_OVERHEAD=6442450944 ollama serve
     ");

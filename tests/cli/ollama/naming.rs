@@ -12,11 +12,9 @@ fn the_neediest_model_can_change_with_the_settings() {
     install(&sandbox, "wide:3b", &Gguf::dense("llama", Shape::of([32, 3072, 8192, 32, 32, 96, 32064, 131_072]), Q4_K));
     assert_snapshot!(sandbox.run("ollama serve").stderr, @"
     vramguard: wide:3b needs 17.5 GiB (2.1 GiB weights + 12.0 GiB KV cache + 3.3 GiB to run); RTX 3060 has 11.8 GiB free
-    vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   context   32768 → 25600    OLLAMA_CONTEXT_LENGTH=25600
-    vramguard: now fits 3 models: qwen3:14b needs 11.7 GiB, all 41 layers on the GPU
-    vramguard: hint: qwen3:14b limits the context; `--model NAME` plans for only the models that you use
-    vramguard: hint: with `--margin exact` context would stay 32768
+    vramguard:   KV cache  f16 → q8_0    OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard: now fits 3 models: qwen3:14b needs 11.5 GiB, all 41 layers on the GPU
+    vramguard: warning: qwen3:14b will fit, but with less than the margin free
     ");
     let table = sandbox.run("check ollama serve").stdout;
     assert_snapshot!(table.lines().next().unwrap(), @"RTX 3060: 11.8 GiB free of 12.0 GiB, for wide:3b, then qwen3:14b");

@@ -69,8 +69,8 @@ fn a_spill_is_foretold_with_its_remedy_and_the_client_runs_as_typed() {
     vramguard:   context   32768 → 21504    PARAMETER num_ctx 21504
     vramguard: running it as typed
     vramguard: note: the server's environment is out of reach, so its defaults are assumed
-    vramguard: hint: the server reads these variables at its start; `vramguard ollama serve` sets them
     vramguard: hint: with no restart, `/set parameter num_ctx 14336` in the chat makes it fit
+    vramguard: hint: the server reads these variables at its start; `vramguard ollama serve` sets them
     --- stdout
     run m
     ");
@@ -163,8 +163,8 @@ fn a_loaded_model_is_mentioned_only_if_it_has_spilled() {
     vramguard:   context   32768 → 21504    OLLAMA_CONTEXT_LENGTH=21504
     vramguard: running it as typed
     vramguard: note: the server's environment is out of reach, so its defaults are assumed
-    vramguard: hint: the server reads these variables at its start; `vramguard ollama serve` sets them
     vramguard: hint: with no restart, `/set parameter num_ctx 14336` in the chat makes it fit
+    vramguard: hint: the server reads these variables at its start; `vramguard ollama serve` sets them
     --- stdout
     run m
     ");

@@ -51,15 +51,13 @@ fn the_limit_and_the_models_that_spill_are_named() {
     assert_snapshot!(sandbox.run("ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: qwen3:14b needs 14.6 GiB (8.4 GiB file × 1.15 + 5.0 GiB KV cache); RTX 3060 has 11.8 GiB free
-    vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   context   32768 → 25600    OLLAMA_CONTEXT_LENGTH=25600
-    vramguard: now fits 2 of 3 models: qwen3:14b needs 11.7 GiB, all 41 layers on the GPU
-    vramguard: warning: llama3.3:70b (about 13 of 81 layers on the GPU) will spill to the CPU
-    vramguard: hint: qwen3:14b limits the context; `--model NAME` plans for only the models that you use
-    vramguard: hint: with `--margin exact` context would stay 32768
+    vramguard: qwen3:14b needs 13.7 GiB (8.0 GiB weights + 5.0 GiB KV cache + 779 MiB to run); RTX 3060 has 11.8 GiB free
+    vramguard:   KV cache  f16 → q8_0    OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
+    vramguard: now fits 2 of 3 models: qwen3:14b needs 11.5 GiB, all 41 layers on the GPU
+    vramguard: warning: llama3.3:70b (about 11 of 81 layers on the GPU) will spill to the CPU
+    vramguard: warning: qwen3:14b will fit, but with less than the margin free
     --- stdout
-    OLLAMA_CONTEXT_LENGTH=25600
+    OLLAMA_CONTEXT_LENGTH=32768
     OLLAMA_FLASH_ATTENTION=1
     OLLAMA_KV_CACHE_TYPE=q8_0
     serve
@@ -217,12 +215,13 @@ fn a_modelfile_beats_the_environment() {
     install_layers(&sandbox, "long:latest", &[("model", &model)], Some(json!({ "num_ctx": 65536 })));
     install_layers(&sandbox, "forced:latest", &[("model", &Gguf::qwen_14b())], Some(json!({ "num_gpu": 99 })));
     install_layers(&sandbox, "cpu:latest", &[("model", &Gguf::qwen_14b())], Some(json!({ "num_gpu": 0 })));
-    assert_snapshot!(sandbox.run("ollama serve"), @"
+    assert_snapshot!(sandbox.run("ollama serve"), @r"
     exit 0
     --- stderr
     vramguard: fits 2 of 4 models: short:latest needs 5.8 GiB of 7.7 GiB free, all 33 layers on the GPU, context 2048
     vramguard: warning: forced:latest (its Modelfile sets num_gpu) may run out of memory
     vramguard: warning: long:latest (about 6 of 33 layers on the GPU; its Modelfile sets num_ctx 65536) will spill to the CPU
+    vramguard: hint: long:latest fits at a context of 14336; to give it that, run: printf '%s\n' 'FROM long:latest' 'PARAMETER num_ctx 14336' | ollama create long:latest -f /dev/stdin
     --- stdout
     OLLAMA_CONTEXT_LENGTH=131072
     serve

@@ -39,9 +39,10 @@ fn names_that_share_a_file_count_apart_and_keep_their_own_parameters() {
     sandbox.write(format!("{LIBRARY}/long/1"), &long);
     sandbox.write(format!("{LIBRARY}/long/2"), &long);
     sandbox.write(format!("{LIBRARY}/b/latest"), manifest("a/latest"));
-    assert_snapshot!(sandbox.run("ollama serve").stderr, @"
+    assert_snapshot!(sandbox.run("ollama serve").stderr, @r"
     vramguard: fits 2 of 4 models: a:latest needs 6.1 GiB of 7.7 GiB free, all 33 layers on the GPU, context 4096
     vramguard: warning: long:1 (about 6 of 33 layers on the GPU; its Modelfile sets num_ctx 65536) and long:2 (about 6 of 33 layers on the GPU; its Modelfile sets num_ctx 65536) will spill to the CPU
+    vramguard: hint: long:1 fits at a context of 14336; to give it that, run: printf '%s\n' 'FROM long:1' 'PARAMETER num_ctx 14336' | ollama create long:1 -f /dev/stdin
     ");
 }
 

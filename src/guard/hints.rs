@@ -1,9 +1,9 @@
 //! What would lose less. Each hint is a plan made again under other circumstances.
 
-use super::{changes, quants};
-use crate::guard::Judged;
+use super::{Judged, changes, quants};
+use crate::machine::Holder;
 use crate::note::Note;
-use crate::plan::{Budget, Keep, Knob, Margin, Outcome, Planner};
+use crate::plan::{Change, Knob, Margin, Outcome, Terms};
 use crate::size::{MIB, Size};
 
 /// Smaller holders are a desktop's own, and not worth closing.
@@ -12,7 +12,7 @@ const HOLDERS_NAMED: usize = 3;
 
 pub fn all(judged: &Judged) -> Vec<Note> {
     let mut notes: Vec<_> = ram_warnings(judged).into_iter().collect();
-    notes.extend(judged.job.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
+    notes.extend(judged.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
     if costs_something(&judged.outcome) {
         let hints = [holders(judged), exact_margin(judged), quants::hint(judged), kept_settings(judged)];
         notes.extend(hints.into_iter().flatten().map(Note::Hint));
@@ -20,8 +20,8 @@ pub fn all(judged: &Judged) -> Vec<Note> {
     notes
 }
 
-fn is_free(knob: &Knob) -> bool {
-    matches!(knob, Knob::Pin | Knob::Split | Knob::Flash | Knob::Headroom)
+fn is_free(change: &Change) -> bool {
+    matches!(change, Change::Pin | Change::Headroom { .. } | Change::Setting(Knob::Split | Knob::Flash))
 }
 
 fn costs_something(outcome: &Outcome) -> bool {
@@ -50,25 +50,24 @@ fn ram_warnings(judged: &Judged) -> Option<Note> {
 }
 
 fn holders(judged: &Judged) -> Option<String> {
-    let gpus = &judged.job.request.gpus;
+    let gpus = &judged.request.gpus;
     let held = |pid, gpu: usize| {
         gpus[gpu].holders.iter().filter(|holder| holder.pid == pid).filter_map(|holder| holder.bytes).sum::<u64>()
     };
-    let in_all = |holder: &'_ crate::machine::Holder| (0..gpus.len()).map(|gpu| held(holder.pid, gpu)).sum::<u64>();
+    let in_all = |holder: &Holder| (0..gpus.len()).map(|gpu| held(holder.pid, gpu)).sum::<u64>();
     let mut holders: Vec<_> =
         gpus.iter().flat_map(|gpu| &gpu.holders).filter(|holder| in_all(holder) >= NOTABLE_HOLDER).collect();
     holders.sort_by_key(|holder| (std::cmp::Reverse(in_all(holder)), holder.pid));
     holders.dedup_by_key(|holder| holder.pid);
 
     let largest = holders.first()?;
-    let mut budget = judged.budget.clone();
-    budget.gpus.iter_mut().enumerate().for_each(|(gpu, room)| room.limit += held(largest.pid, gpu));
+    let freed = (0..gpus.len()).map(|gpu| held(largest.pid, gpu)).collect();
     let named = holders
         .iter()
         .take(HOLDERS_NAMED)
         .map(|holder| format!("{} (pid {}) holds {}", holder.name, holder.pid, Size(in_all(holder))));
     let subject = if holders.len() == 1 { "it" } else { &largest.name };
-    let effect = match gain(judged, &budget) {
+    let effect = match gain(judged, &Terms { freed, ..judged.terms.clone() }) {
         Some(gain) => format!("without {subject} {gain}"),
         None => format!("closing {subject} would not be enough"),
     };
@@ -76,40 +75,38 @@ fn holders(judged: &Judged) -> Option<String> {
 }
 
 fn exact_margin(judged: &Judged) -> Option<String> {
-    let budget = Budget { margin: Margin::Exact, ..judged.budget.clone() };
+    let exact = judged.terms.with_policies(|policy| policy.margin = Margin::Exact);
     // The tool's own fitter knows nothing of the margin.
-    let delegated = |outcome: &Outcome| outcome.as_ref().is_ok_and(|plan| plan.changes.contains(&Knob::Fitter));
-    let exact = || judged.job.plan(Planner { budget: &budget, ..judged.planner() }, judged.max_context);
-    let matters = || !delegated(&judged.outcome) || !delegated(&exact());
-    let gain = (judged.budget.margin != Margin::Exact && matters()).then(|| gain(judged, &budget))??;
+    let is_handed_over = |outcome: &Outcome| outcome.as_ref().is_ok_and(|plan| plan.handover().is_some());
+    let matters = || !is_handed_over(&judged.outcome) || !is_handed_over(&exact.decide(&judged.job.loads).outcome);
+    let gain = (judged.budget.margin != Margin::Exact && matters()).then(|| gain(judged, &exact))??;
     Some(format!("with `--margin exact` {gain}"))
 }
 
 fn kept_settings(judged: &Judged) -> Option<String> {
-    let mut policy = judged.options.policy.clone();
-    let kept: Vec<Keep> = std::mem::take(&mut policy.keep);
-    let would_fit = || Planner { policy: &policy, ..judged.planner() }.plan(judged.max_context).is_ok();
-    (judged.outcome.is_err() && !kept.is_empty() && would_fit())
-        .then(|| "without `--keep` it can be made to fit".into())
+    let keeps_any = judged.terms.policies.iter().any(|policy| !policy.keep.is_empty());
+    let would_fit = || judged.terms.with_policies(|policy| policy.keep.clear()).sketch(&judged.job.loads).is_ok();
+    (judged.outcome.is_err() && keeps_any && would_fit()).then(|| "without `--keep` it can be made to fit".into())
 }
 
-/// What the user would get back under `budget`, if anything.
-fn gain(judged: &Judged, budget: &Budget) -> Option<String> {
+/// What the user would get back under `terms`, if anything.
+fn gain(judged: &Judged, terms: &Terms) -> Option<String> {
     // The ladder's own placement shows the gain even where the tool's fitter would take over.
-    let better = Planner { budget, ..judged.planner() }.own_plan(judged.max_context);
+    let better = terms.sketch(&judged.job.loads);
     if !costs_something(&better) {
         return Some("the command fits as typed".into());
     }
     let better = better.ok()?;
     let now = match &judged.outcome {
-        Ok(plan) if plan.changes.contains(&Knob::Fitter) => judged.planner().own_plan(judged.max_context).ok()?,
+        Ok(plan) if plan.handover().is_some() => judged.terms.sketch(&judged.job.loads).ok()?,
         Ok(plan) => plan.clone(),
         Err(_) => return Some("it can be made to fit".into()),
     };
     // Only the dearest change counts: cheaper ones may trade against it.
-    let knob = *now.changes.iter().rfind(|knob| !is_free(knob) && !matches!(knob, Knob::Share | Knob::LoadedModels))?;
-    let (was, then) = (changes::describe(knob, judged, &now), changes::describe(knob, judged, &better));
-    let gain = match better.changes.contains(&knob) {
+    let knob =
+        now.knobs().rfind(|knob| !matches!(knob, Knob::Split | Knob::Flash | Knob::Share | Knob::LoadedModels))?;
+    let [was, then] = [&now, &better].map(|plan| changes::of_setting(knob, &judged.request.asked, &plan.settings));
+    let gain = match better.turns(knob) {
         false if knob == Knob::Offload || knob == Knob::Layers => "every layer would stay on the GPU".into(),
         false if knob == Knob::Experts => "every expert would stay on the GPU".into(),
         false => format!("{} would stay {}", was.label, was.from),

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::guard::Judged;
-use crate::plan::{Knob, Plan};
+use super::Judged;
+use crate::plan::{self, Knob, Plan};
 use crate::request::{CacheTypes, Flash, Settings};
+use crate::size::{MIB, Size};
 
 #[derive(serde::Serialize)]
 pub struct Change {
@@ -26,25 +27,30 @@ impl fmt::Display for Change {
 
 pub fn of(judged: &Judged) -> Vec<Change> {
     let Ok(plan) = &judged.outcome else { return Vec::new() };
-    let with_spelling = |mut change: Change, knob| {
-        let spelled = judged.rewrite.spellings.iter().find(|(spelled, _)| *spelled == knob);
-        change.written = spelled.map(|(_, words)| words.clone()).unwrap_or_default();
-        change
+    let with_spelling = |(change, written): (&plan::Change, &String)| Change {
+        written: written.clone(),
+        ..of_change(change, judged, plan)
     };
-    plan.changes.iter().map(|&knob| with_spelling(describe(knob, judged, plan), knob)).collect()
+    plan.changes.iter().zip(&judged.rewrite.spellings).map(with_spelling).collect()
 }
 
-pub fn describe(knob: Knob, judged: &Judged, plan: &Plan) -> Change {
-    let change = |setting, label, from: &str, to: &str| Change {
-        setting,
-        label,
-        from: from.into(),
-        to: to.into(),
-        written: String::new(),
-    };
-    let value = |setting, label, show: fn(&Settings) -> String| {
-        change(setting, label, &show(&judged.job.request.asked), &show(&plan.settings))
-    };
+fn change(setting: &'static str, label: &'static str, from: impl ToString, to: impl ToString) -> Change {
+    Change { setting, label, from: from.to_string(), to: to.to_string(), written: String::new() }
+}
+
+fn of_change(planned: &plan::Change, judged: &Judged, plan: &Plan) -> Change {
+    match *planned {
+        plan::Change::Setting(knob) => of_setting(knob, &judged.request.asked, &plan.settings),
+        plan::Change::Pin => change("pin", "placement", "auto-fit", "fixed"),
+        plan::Change::Handover(_) => change("fitter", "placement", "all on GPU", "auto-fit"),
+        plan::Change::Headroom { from, to } => {
+            change(if to <= from { "pin" } else { "headroom" }, "VRAM left free", Size(from), Size(to))
+        }
+    }
+}
+
+pub(super) fn of_setting(knob: Knob, from: &Settings, to: &Settings) -> Change {
+    let value = |setting, label, show: fn(&Settings) -> String| change(setting, label, show(from), show(to));
     match knob {
         Knob::Share => {
             value("share", "share of VRAM", |s| format!("{}%", (s.share.unwrap_or(100.0) * 100.0).round() / 100.0))
@@ -53,6 +59,9 @@ pub fn describe(knob: Knob, judged: &Judged, plan: &Plan) -> Change {
         Knob::Flash => value("flash", "flash attention", |s| flash(s.flash).into()),
         Knob::LoadedModels => value("models", "models loaded", |s| s.loaded_models.to_string()),
         Knob::Cache => value("kv", "KV cache", |s| cache(s.cache)),
+        Knob::ExpertCache => {
+            value("expert-cache", "expert cache", |s| Size(u64::from(s.expert_cache_mib) * MIB).to_string())
+        }
         Knob::Experts => value("experts", "expert layers on CPU", |s| s.cpu_experts.to_string()),
         Knob::Batch => value("batch", "batch", |s| s.batch.to_string()),
         Knob::Context => value("ctx", "context", |s| s.context.to_string()),
@@ -62,9 +71,6 @@ pub fn describe(knob: Knob, judged: &Judged, plan: &Plan) -> Change {
         Knob::Layers => value("layers", "GPU layers", |s| s.gpu_layers.to_string()),
         Knob::CacheToRam => change("kv-place", "KV cache", "GPU", "RAM"),
         Knob::Offload => value("offload", "weights in RAM", |s| format!("{} GiB", s.offloaded_gib)),
-        Knob::Headroom => change("headroom", "headroom", &format!("{}'s own", judged.tool.name), "wider"),
-        Knob::Pin => change("pin", "auto-fit", "on", "held to this plan"),
-        Knob::Fitter => change("fitter", "placement", "all on GPU", "auto-fit"),
     }
 }
 
@@ -72,7 +78,7 @@ fn split(shares: &[f32]) -> String {
     shares.iter().map(f32::to_string).collect::<Vec<_>>().join(":")
 }
 
-pub fn flash(flash: Flash) -> &'static str {
+fn flash(flash: Flash) -> &'static str {
     match flash {
         Flash::Off => "off",
         Flash::Auto => "auto",

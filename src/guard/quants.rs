@@ -5,7 +5,7 @@ use std::path::Path;
 
 use regex_lite::Regex;
 
-use crate::guard::Judged;
+use super::Judged;
 use crate::plan::{Keep, Knob};
 use crate::request::{GpuUse, Settings, Usage};
 use crate::size::{MIB, Size};
@@ -21,7 +21,7 @@ pub fn hint(judged: &Judged) -> Option<String> {
     let goals = goals(judged);
     let (own, siblings) = goals.first().map(|_| family(file))?;
     let own = own? as f64;
-    let ratio = |settings| largest_ratio(judged, &judged.job.request.workload.usage(settings));
+    let ratio = |settings| largest_ratio(judged, &judged.request.workload.usage(settings));
     let in_folder = goals.iter().find_map(|(settings, goal)| {
         let plausible = (own * SMALLEST_RATIO) as u64..=(own * ratio(settings)?) as u64;
         let fitting = siblings.iter().filter(|(_, bytes)| plausible.contains(bytes));
@@ -37,21 +37,17 @@ pub fn hint(judged: &Judged) -> Option<String> {
 
 /// Settings with the dear changes undone, best first, and what each means.
 fn goals(judged: &Judged) -> Vec<(Settings, &'static str)> {
-    let (request, policy) = (&judged.job.request, &judged.options.policy);
+    let (request, policy) = (&judged.request, &judged.options.policy);
     let Ok(plan) = &judged.outcome else { return vec![(request.asked.clone(), "fit as typed")] };
     let undone = |knobs: &[Knob]| {
         knobs.iter().fold(plan.settings.clone(), |settings, knob| knob.taken_from(&request.asked, &settings))
     };
-    if !plan.changes.iter().any(|knob| knob.moves_weights()) {
-        let shortened = plan.changes.contains(&Knob::Context);
+    if !plan.moves_weights() {
+        let shortened = plan.turns(Knob::Context);
         return shortened.then(|| (undone(&[Knob::Context]), "keep the full context")).into_iter().collect();
     }
     let whole = undone(&[Knob::Layers, Knob::Experts]);
-    let least = policy.min_context.saturating_mul(if request.allowed.context.is_some_and(|limits| limits.divided) {
-        whole.slots.into()
-    } else {
-        1
-    });
+    let least = policy.min_context.saturating_mul(request.context_parts(&whole));
     let shorter = (least < whole.context && !policy.keeps(Keep::Ctx))
         .then(|| (Settings { context: least, ..whole.clone() }, "stay wholly on the GPU, with a shorter context"));
     [(whole, "stay wholly on the GPU")].into_iter().chain(shorter).collect()

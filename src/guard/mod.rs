@@ -1,0 +1,193 @@
+//! The one path from a command to a verdict: resolve its loads, plan them, and write the plan.
+
+pub mod changes;
+mod hints;
+mod quants;
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::slice;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::command::CommandLine;
+use crate::env::Env;
+use crate::launch::find;
+use crate::machine::{Machine, Reading};
+use crate::note::Note;
+use crate::options::{Options, Sources};
+use crate::plan::{Budget, Decision, Outcome, Outlook, Terms};
+use crate::request::{Loads, Request, Usage};
+use crate::secrets;
+use crate::state::claims::Claims;
+use crate::state::learned;
+use crate::tools::argparse::python;
+use crate::tools::{Host, Job, Resolved, Rewrite, TOOLS, Tool};
+use crate::uv;
+
+pub struct Guard<'a> {
+    pub typed: CommandLine,
+    pub tool: Option<&'static Tool>,
+    pub executable: Option<PathBuf>,
+    /// For the tool; `Judged::options` adds the model's.
+    pub options: Options,
+    pub env: &'a Env,
+    pub sources: &'a Sources,
+}
+
+/// What one judgement must allow for.
+#[derive(Clone, Debug, Default)]
+pub struct Circumstances {
+    /// The time allowed for reading headers over the network.
+    pub network_timeout: Duration,
+    /// Bytes that a failed attempt showed to be missing, for each of the tool's GPUs. Adds to what is learned.
+    pub shortfall: Vec<u64>,
+    /// The context to stay within, whatever was asked.
+    pub max_context: Option<u64>,
+}
+
+pub enum Judgement {
+    NoModel,
+    /// The model of this name is wholly on the GPU already.
+    Loaded(String),
+    Unknown(anyhow::Error),
+    Judged(Box<Judged>),
+}
+
+pub struct Judged {
+    pub tool: &'static Tool,
+    pub job: Job,
+    pub options: Options,
+    pub terms: Terms,
+    /// These five are the [`Decision`] under those terms.
+    pub request: Request,
+    pub budget: Budget,
+    pub as_typed: Usage,
+    pub outcome: Outcome,
+    pub outlook: Option<Outlook>,
+    /// The typed command, unless the plan has changes.
+    pub rewrite: Rewrite,
+    pub notes: Vec<Note>,
+}
+
+impl<'a> Guard<'a> {
+    pub fn new(typed: CommandLine, sources: &'a Sources, env: &'a Env) -> Self {
+        let named = sources.resolve(None, &[]).tool;
+        let tool = named.as_deref().and_then(Tool::named).or_else(|| Tool::of(&typed));
+        let mut options = sources.resolve(tool.map(|tool| tool.name), &[]);
+        // The config's path is that of the tool, and cannot stand in for a program that starts it.
+        if python::target(&typed).is_some() || uv::Run::of(&typed).is_some() {
+            options.path = None;
+        }
+        let executable = find::executable(&typed, options.path.as_deref(), env);
+        Self { typed, tool, executable, options, env, sources }
+    }
+
+    /// Reads the machine afresh each time.
+    pub fn judge(&self, circumstances: &Circumstances) -> Judgement {
+        // A fault of ours must not keep a server from starting.
+        let attempt = panic::catch_unwind(AssertUnwindSafe(|| self.try_to_judge(circumstances)));
+        attempt
+            .unwrap_or_else(|_| Err(anyhow!("vramguard hit a bug; please report the lines above")))
+            .unwrap_or_else(Judgement::Unknown)
+    }
+
+    fn try_to_judge(&self, circumstances: &Circumstances) -> Result<Judgement> {
+        let tool = self.tool.with_context(|| {
+            let names = TOOLS.map(|tool| tool.name).join(", ");
+            format!("vramguard knows only {names}; if this is one of them, add `--tool NAME`")
+        })?;
+        let reading = self.reading();
+        let host = Host {
+            env: self.env,
+            executable: self.executable.as_deref(),
+            models: &self.options.models,
+            client_context: self.options.client_context,
+            network_timeout: circumstances.network_timeout,
+            reading: &reading,
+        };
+        Ok(match (tool.resolve)(&self.typed, &host)? {
+            Resolved::NoModel => Judgement::NoModel,
+            Resolved::AlreadyLoaded(name) => Judgement::Loaded(name),
+            Resolved::Job(job) => Judgement::Judged(Box::new(self.judge_job(tool, job, reading.get()?, circumstances))),
+        })
+    }
+
+    /// What other launches have claimed does not count as free.
+    fn reading(&self) -> Reading {
+        let (env, vram, ram) = (self.env.clone(), self.options.vram.clone(), self.options.ram);
+        Reading::new(move || {
+            let claims = if vram.is_none() { Claims::pending(&env) } else { Claims::default() };
+            let mut machine = Machine::read(&env, vram.as_deref(), ram)?;
+            claims.subtract_from(&mut machine);
+            Ok(machine)
+        })
+    }
+
+    fn judge_job(&self, tool: &'static Tool, mut job: Job, machine: &Machine, circumstances: &Circumstances) -> Judged {
+        let options_for = |names: &[String]| self.sources.resolve(Some(tool.name), names);
+        let options = options_for(slice::from_ref(&job.model));
+        let policies = match &job.loads {
+            Loads::One(_) => vec![options.policy.clone()],
+            Loads::Shared(shared) => shared.models.iter().map(|model| options_for(&model.names).policy).collect(),
+        };
+        let mut shortfall = learned::recall(self.env, tool, &secrets::url(&job.model), &mut job);
+        shortfall
+            .iter_mut()
+            .zip(&circumstances.shortfall)
+            .for_each(|(known, more)| *known = known.saturating_add(*more));
+        let terms = Terms { policies, shortfall, freed: Vec::new(), max_context: circumstances.max_context };
+        let Decision { request, budget, as_typed, outcome, outlook } = terms.decide(&job.loads);
+        let rewrite = match &outcome {
+            Ok(plan) if !plan.changes.is_empty() => job.writer.write(plan),
+            _ => Rewrite { command: self.typed.clone(), ..Rewrite::default() },
+        };
+        let notes = machine.notes.clone();
+        let mut judged =
+            Judged { tool, job, options, terms, request, budget, as_typed, outcome, outlook, rewrite, notes };
+        judged.notes.extend(judged.remarks());
+        judged.notes.extend(hints::all(&judged));
+        judged
+    }
+}
+
+impl Judged {
+    /// All that the adapter has to say.
+    fn remarks(&self) -> Vec<Note> {
+        let Job { notes, writer, .. } = &self.job;
+        let applied = self.outcome.as_ref().ok().filter(|_| self.is_binding());
+        let forecast = self.outlook.as_ref().map(|outlook| writer.forecast(outlook)).unwrap_or_default();
+        let on_settings = writer.remarks(applied.map_or(&self.request.asked, |plan| &plan.settings));
+        let mut notes = [&notes[..], &forecast, &on_settings, &self.rewrite.notes].concat();
+        notes.retain(|note| !matches!(note, Note::HintIfShort(_)) || !self.budget.gpus_hold(&self.as_typed));
+        notes
+    }
+
+    pub fn fits_as_typed(&self) -> bool {
+        self.outcome.as_ref().is_ok_and(|plan| plan.changes.is_empty())
+    }
+
+    /// Why the tool will not start, however much memory is free.
+    pub fn rejection(&self) -> Option<&str> {
+        self.notes.iter().find_map(|note| if let Note::Rejected(why) = note { Some(why.as_str()) } else { None })
+    }
+
+    /// Whether the verdict is only advice. A server of many models is of use even if none of them fits, and a rough
+    /// estimate is no ground for a refusal.
+    pub fn is_advisory(&self) -> bool {
+        match &self.job.loads {
+            Loads::Shared(shared) => shared.is_running || self.outcome.is_err(),
+            Loads::One(request) => (request.rough.is_some() && self.outcome.is_err()) || self.rejection().is_some(),
+        }
+    }
+
+    /// Whether the plan is carried out. Otherwise the command runs as typed, whatever the verdict.
+    pub fn is_binding(&self) -> bool {
+        !self.options.force && !self.is_advisory()
+    }
+
+    pub fn is_refused(&self) -> bool {
+        self.is_binding() && self.outcome.is_err()
+    }
+}

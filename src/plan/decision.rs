@@ -1,0 +1,80 @@
+//! The whole of planning: a command's loads and the user's terms in, a decision out.
+
+use super::shared::{Outlook, Selection};
+use super::{Budget, Outcome, Planner, Policy};
+use crate::request::{Loads, Request, Usage};
+
+/// What a plan must keep to.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    /// One for each model.
+    pub policies: Vec<Policy>,
+    /// For each GPU: what failed launches showed the estimate to miss, and what would come free.
+    pub shortfall: Vec<u64>,
+    pub freed: Vec<u64>,
+    /// The context to stay within, even where more would fit.
+    pub max_context: Option<u64>,
+}
+
+pub struct Decision {
+    /// With several models, it stands for those that can stay on the GPU.
+    pub request: Request,
+    pub budget: Budget,
+    /// What the command takes as typed.
+    pub as_typed: Usage,
+    pub outcome: Outcome,
+    /// For a server that loads models on demand.
+    pub outlook: Option<Outlook>,
+}
+
+impl Terms {
+    pub fn decide(&self, loads: &Loads) -> Decision {
+        let (request, policy, selection) = self.choose(loads);
+        let budget = self.budget(&request, &policy);
+        let mut outcome = Planner { request: &request, policy: &policy, budget: &budget }.plan(self.max_context);
+        let mut outlook = None;
+        if let (Some(selection), Loads::Shared(shared)) = (selection, loads) {
+            outcome = outcome.map(|plan| selection.complete(plan));
+            outlook = Some(selection.outlook(outcome.as_ref().ok().filter(|_| !shared.is_running)));
+        }
+        Decision { as_typed: request.workload.usage(&request.asked), request, budget, outcome, outlook }
+    }
+
+    /// The ladder's plan alone, with its own placement. It is quicker than a decision, and enough for a hint.
+    pub fn sketch(&self, loads: &Loads) -> Outcome {
+        let (request, policy, _) = self.choose(loads);
+        let budget = self.budget(&request, &policy);
+        Planner { request: &request, policy: &policy, budget: &budget }.own_plan(self.max_context)
+    }
+
+    /// The same terms, with each policy changed.
+    pub fn with_policies(&self, change: impl Fn(&mut Policy)) -> Self {
+        let mut terms = self.clone();
+        terms.policies.iter_mut().for_each(change);
+        terms
+    }
+
+    fn choose<'a>(&self, loads: &'a Loads) -> (Request, Policy, Option<Selection<'a>>) {
+        match loads {
+            Loads::One(request) => {
+                let (mut request, policy) = (Request::clone(request), Policy::strictest(&self.policies));
+                // Any length would start, but one below the floor is of no use.
+                if request.allowed.finds_own_context {
+                    request.asked.context = request.asked.context.min(policy.min_context.max(1));
+                }
+                (request, policy, None)
+            }
+            Loads::Shared(shared) => {
+                let selection = Selection::new(shared, &self.policies);
+                (selection.request(), selection.policy.clone(), Some(selection))
+            }
+        }
+    }
+
+    fn budget(&self, request: &Request, policy: &Policy) -> Budget {
+        let mut budget = Budget::new(request, policy);
+        budget.gpus.iter_mut().zip(&self.shortfall).for_each(|(room, bytes)| room.shortfall = *bytes);
+        budget.gpus.iter_mut().zip(&self.freed).for_each(|(room, bytes)| room.limit += bytes);
+        budget
+    }
+}
