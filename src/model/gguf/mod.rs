@@ -7,7 +7,7 @@ mod tensors;
 
 use std::io::Read;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 pub use self::metadata::Value;
 pub(super) use self::metadata::{MAX_BLOCKS, Metadata};
@@ -40,20 +40,18 @@ pub fn read(source: &Source, replacements: &[(String, Replacement)]) -> Result<M
 pub fn read_with_shards(first: &Source, given: &[Source], replacements: &[(String, Replacement)]) -> Result<Model> {
     let mut contents = Contents::default();
     let mut metadata = contents.add_file(first)?;
-    let numbered = other_shards(&first.file_name(), &metadata).with_context(|| first.to_string())?;
+    let numbered = other_shards(first, given, &metadata).with_context(|| first.to_string())?;
 
     let own_tensors = contents.tensors.len();
-    let adds = |shard: &&Source| shard.file_name() != first.file_name() && !numbered.contains(&shard.file_name());
-    for shard in given.iter().filter(adds) {
+    let names: Vec<_> = numbered.iter().chain([first]).map(Source::file_name).collect();
+    for shard in given.iter().filter(|shard| !names.contains(&shard.file_name())) {
         contents.add_file(shard)?;
     }
     let table = contents.tensors[own_tensors..].iter().find(|tensor| tensor.role == TensorRole::BlockInputs).cloned();
-    for name in &numbered {
-        let shard = given.iter().find(|shard| shard.file_name() == *name).cloned();
-        let shard = shard.unwrap_or_else(|| first.sibling(name));
+    for shard in &numbered {
         // A table that is given apart makes the shard that held it needless.
         if table.is_none() || shard.exists()? {
-            contents.add_file(&shard)?;
+            contents.add_file(shard)?;
         }
     }
     if let Some(table) = table {
@@ -138,16 +136,23 @@ impl Contents {
     }
 }
 
-fn other_shards(first: &str, metadata: &Metadata) -> Result<Vec<String>> {
+/// The numbered shards after the first.
+fn other_shards(first: &Source, given: &[Source], metadata: &Metadata) -> Result<Vec<Source>> {
     let count = metadata.number("split.count").unwrap_or(1);
     if count <= 1 {
         return Ok(Vec::new());
     }
     ensure!(count <= MAX_SHARDS, "{count} shards are above the limit of {MAX_SHARDS}");
-    let is_first =
-        |shard: &Shard| (shard.number, shard.count, metadata.number("split.no").unwrap_or(0)) == (1, count, 0);
-    let first = Shard::named(first).filter(is_first);
-    let advice = || format!("one of {count} shards; name the first, which ends in -00001-of-{count:05}.gguf");
-    let first = first.with_context(advice)?;
-    Ok((2..=count).map(|number| first.sibling(number)).collect())
+    let (name, is_first) = (first.file_name(), metadata.number("split.no").unwrap_or(0) == 0);
+    match Shard::named(&name).filter(|shard| (shard.number, shard.count) == (1, count)) {
+        Some(shard) if is_first => {
+            let locate = |name: String| {
+                given.iter().find(|other| other.file_name() == name).cloned().unwrap_or_else(|| first.sibling(&name))
+            };
+            Ok((2..=count).map(|number| locate(shard.sibling(number))).collect())
+        }
+        // Shards without numbers in their names, as in an Ollama store, are given in order.
+        None if is_first && given.len() as u64 + 1 == count => Ok(given.to_vec()),
+        _ => bail!("one of {count} shards; name the first, which ends in -00001-of-{count:05}.gguf"),
+    }
 }
