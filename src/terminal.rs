@@ -1,9 +1,11 @@
-//! Writing to the terminal. A closed stream is no error, and nobody else's text can carry escape codes.
+//! Writing to the terminal. A closed stream is no error, and nobody else's text can carry escape codes or secrets.
 
 use std::fmt::Display;
 use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
+
+use crate::secrets;
 
 pub const BOLD: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -15,10 +17,10 @@ fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Makes what could steer a terminal visible.
+/// Hides secrets, and makes what could steer a terminal visible.
 pub fn plain(text: impl Display) -> String {
     let mut shown = String::new();
-    for c in text.to_string().chars() {
+    for c in secrets::text(&text.to_string()).chars() {
         match is_unsafe(c) {
             true => shown.extend(c.escape_default()),
             false => shown.push(c),
@@ -34,7 +36,7 @@ pub fn say(text: impl Display) {
 
 /// Whole lines on stderr, with styles where it wants them. Foreign text must be `plain` already.
 pub fn say_styled(text: impl Display) {
-    let _ = anstream::stderr().write_all(text.to_string().as_bytes());
+    let _ = anstream::stderr().write_all(secrets::text(&text.to_string()).as_bytes());
 }
 
 /// Writes to stdout, with styles only where it is a terminal that wants them. Foreign text must be `plain` already.
@@ -47,10 +49,19 @@ pub fn print_bytes(bytes: &[u8]) {
     let _ = std::io::stdout().write_all(bytes);
 }
 
-/// JSON escapes the ASCII control characters itself; the others become escapes that read back the same.
+/// Hides the secrets in each string. JSON escapes the ASCII control characters itself; the others become escapes
+/// that read back the same.
 pub fn print_json(value: &impl serde::Serialize) {
+    let json = serde_json::to_string_pretty(value).unwrap_or_default();
+    let (mut rest, mut without_secrets) = (json.as_str(), String::new());
+    while let Some(start) = rest.find('"') {
+        let mut strings = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<String>();
+        let Some(Ok(string)) = strings.next() else { break };
+        without_secrets += &format!("{}{}", &rest[..start], serde_json::Value::from(secrets::text(&string)));
+        rest = &rest[start + strings.byte_offset()..];
+    }
     let mut shown = String::new();
-    for c in serde_json::to_string_pretty(value).unwrap_or_default().chars() {
+    for c in without_secrets.chars().chain(rest.chars()) {
         match c != '\n' && is_unsafe(c) {
             true => shown += &format!("\\u{:04x}", u32::from(c)),
             false => shown.push(c),

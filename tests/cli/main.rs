@@ -13,6 +13,7 @@ mod machine;
 mod ollama;
 mod properties;
 mod recovery;
+mod secrets;
 mod sharing;
 mod shells;
 mod status;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::command::CommandLine;
 use crate::guard::{Circumstances, Guard, Judged, Judgement};
 use crate::launch::{LONGEST_CLEANUP, find};
 use crate::os;
@@ -25,7 +26,6 @@ const PREFIXES: [&str; 11] =
     ["VRAMGUARD_", "LLAMA_", "OLLAMA_", "VLLM_", "GGML_", "HF_", "CUDA_", "HIP_", "ROCR_", "HSA_", "PYTORCH_"];
 /// And those that suit only a service that runs as this user.
 const PERSONAL: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME"];
-const SECRET_WORDS: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
 
 /// `own_args` are vramguard's options as typed, which the unit repeats.
 pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
@@ -77,7 +77,7 @@ struct Unit<'a> {
 impl Unit<'_> {
     fn name(&self) -> String {
         let is_safe = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        self.guard.typed.name().replace(|c| !is_safe(c), "-")
+        secrets::text(self.guard.typed.name()).replace(|c| !is_safe(c), "-")
     }
 
     fn warn(&self) {
@@ -112,7 +112,7 @@ impl Unit<'_> {
         if !withheld.is_empty() {
             let folder = if self.kind == Kind::User { "~/.config" } else { "/etc" };
             lines.push(format!("# Fill in these secrets in {folder}/vramguard/{}.env, with mode 600:", self.name()));
-            lines.extend(withheld.iter().map(|line| format!("#   {}", plain(line).trim_end_matches('\\'))));
+            lines.extend(withheld.iter().map(|line| format!("#   {}", line.trim_end_matches('\\'))));
             lines.push(format!("EnvironmentFile=%E/vramguard/{}.env", self.name()));
         }
         lines.extend(self.limits());
@@ -155,13 +155,13 @@ impl Unit<'_> {
             None => typed.program.clone(),
         };
         let mut words = vec![syntax::quoted(find::own_path(self.guard.env)?.as_ref())];
-        words.extend(self.own_args.iter().chain([&program]).map(|word| syntax::argument(word)));
-        for (word, hidden) in typed.args.iter().zip(secrets::hidden(typed, &Tool::secret_flags(*tool)).args) {
-            words.push(if *word == hidden {
+        let whole = CommandLine::new(self.own_args.iter().chain([&program]).chain(&typed.args));
+        for (word, hidden) in whole.words().zip(secrets::hidden(&whole, &Tool::secret_flags(*tool)).words()) {
+            words.push(if word == hidden {
                 syntax::argument(word)
             } else {
                 let variable = format!("SECRET_{}", withheld.len() + 1);
-                withheld.push(format!("{variable}={}", hidden.display()));
+                withheld.push(format!("{variable}={}", plain(hidden.display())));
                 format!("${{{variable}}}")
             });
         }
@@ -177,11 +177,8 @@ impl Unit<'_> {
         let mut lines = Vec::new();
         for (name, value) in self.guard.env.iter() {
             let Some(name) = name.to_str().filter(bears) else { continue };
-            let text = value.to_string_lossy();
-            if name.split('_').any(|word| SECRET_WORDS.contains(&word))
-                || (text.contains("://") && secrets::url(&text) != text)
-            {
-                withheld.push(format!("{name}=***"));
+            if secrets::is_in_variable(name, value) {
+                withheld.push(format!("{}=***", plain(name)));
             } else {
                 lines.push(format!("Environment={}", syntax::quoted(&[name.as_ref(), value].join(OsStr::new("=")))));
             }

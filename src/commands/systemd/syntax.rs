@@ -1,7 +1,6 @@
 //! Text as a unit file must spell it, so that systemd reads it as text. See systemd.syntax(7).
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -14,12 +13,12 @@ pub fn argument(word: &OsStr) -> String {
 /// One word of a setting that takes quotes.
 pub fn quoted(word: &OsStr) -> String {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=.,:/@".contains(byte);
-    if !word.is_empty() && word.as_bytes().iter().all(is_plain) {
+    if !word.is_empty() && word.as_encoded_bytes().iter().all(is_plain) {
         return word.display().to_string();
     }
     let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
     let mut text = String::new();
-    for chunk in word.as_bytes().utf8_chunks() {
+    for chunk in word.as_encoded_bytes().utf8_chunks() {
         for c in chunk.valid().chars() {
             match c {
                 '"' | '\\' => text.extend(['\\', c]),
@@ -56,7 +55,7 @@ mod tests {
             (b"mod\xc3\xa8le\xff", r#""modèle\xff""#),
         ];
         for (word, spelled) in cases {
-            assert_eq!(argument(OsStr::from_bytes(word)), spelled);
+            assert_eq!(argument(crate::os::word(word)), spelled);
         }
     }
 

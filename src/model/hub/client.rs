@@ -154,14 +154,6 @@ pub fn origin(url: &str) -> Option<(bool, String, u16)> {
     Some((encrypted, url.host()?.to_ascii_lowercase(), url.port_u16().unwrap_or(usual_port)))
 }
 
-/// Without a password or a query, which may be a signature.
-pub fn public(url: &str) -> String {
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
-    let authority = rest.split('/').next().unwrap_or_default();
-    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -184,10 +176,5 @@ mod tests {
         for other in ["http://hub.test:443", "https://hub.test:8443", "https://cdn.hub.test", "ftp://hub.test"] {
             assert_ne!(origin(other), origin("https://hub.test"), "{other}");
         }
-    }
-
-    #[test]
-    fn a_url_is_shown_without_its_secrets() {
-        assert_eq!(public("https://me:p@ss@host/a@b.gguf?signature=1"), "https://host/a@b.gguf");
     }
 }

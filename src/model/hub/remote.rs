@@ -9,8 +9,9 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str,
 use ureq::http::StatusCode;
 use ureq::http::header::CONTENT_RANGE;
 
-use super::client::{Answer, Client, origin, public};
+use super::client::{Answer, Client, origin};
 use crate::model::source::Opened;
+use crate::secrets;
 use crate::size::{KIB, LARGEST, MIB};
 
 /// The size of each request; the last repeats. Two cover a safetensors header, and four a GGUF's vocabulary.
@@ -35,7 +36,7 @@ impl Remote {
     pub(super) fn parse(client: Arc<Client>, url: &str) -> Result<Self> {
         const UNTYPABLE: &AsciiSet = &CONTROLS.add(b' ');
         let url = utf8_percent_encode(url.split('#').next().unwrap_or_default(), UNTYPABLE).to_string();
-        ensure!(origin(&url).is_some(), "{}: not an http or https URL", public(&url));
+        ensure!(origin(&url).is_some(), "{}: not an http or https URL", secrets::url(&url));
         Ok(Self { client, url })
     }
 
@@ -84,7 +85,7 @@ impl Remote {
 
 impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        public(&self.url).fmt(f)
+        secrets::url(&self.url).fmt(f)
     }
 }
 

@@ -10,10 +10,11 @@ use percent_encoding::utf8_percent_encode;
 use serde::Deserialize;
 use ureq::http::header::LINK;
 
-use super::client::{Answer, Client, public};
+use super::client::{Answer, Client};
 use super::remote::{Remote, SEGMENT};
 use crate::files;
 use crate::model::source::Source;
+use crate::secrets;
 use crate::size::{KIB, MIB};
 
 const WEIGHTS: [&str; 5] = [".safetensors", ".bin", ".gguf", ".pt", ".pth"];
@@ -93,7 +94,8 @@ impl Repo {
         let mut url = format!("{endpoint}/api/models/{}/tree/{}?recursive=true", self.id, self.escaped_revision());
         let mut names = Vec::new();
         for _ in 0..MAX_PAGES {
-            let next = self.list_page(&url, &mut names).with_context(|| format!("{}/{}", public(endpoint), self.id))?;
+            let next =
+                self.list_page(&url, &mut names).with_context(|| format!("{}/{}", secrets::url(endpoint), self.id))?;
             match next {
                 Some(next) => url = next,
                 None => return Ok(names),
