@@ -22,6 +22,7 @@ use super::pairing::{Pairing, Receiver};
 use super::relay::{self, Relay};
 use super::signals::{self, Mailbox, Message};
 use super::sweep::{self, Change, KILL_TIMEOUT, ORPHAN_GRACE};
+use super::workers::Workers;
 use super::{Failure, Program, Status};
 use crate::command::CommandLine;
 use crate::os;
@@ -29,6 +30,9 @@ use crate::os;
 pub(super) const NAME: &CStr = c"keeper";
 /// The variable that holds the `Orders`. The tool's words are the keeper's arguments, so `pkill -f` hits both or none.
 pub(super) const ORDERS: &str = "VRAMGUARD_KEEPER";
+/// Enough for a reader that is not stalled, even when there is no grace left.
+const LEAST_DRAIN: Duration = Duration::from_secs(2);
+const DRAIN_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
@@ -37,6 +41,7 @@ pub(super) struct Orders {
     pub executable: OsString,
     pub inherited: Inherited,
     pub grace: Duration,
+    pub workers: Workers,
     /// To look out for on stderr. With none, the tool writes to it directly.
     pub phrases: Vec<String>,
 }
@@ -80,15 +85,19 @@ fn keep(program: &Program, orders: Orders) -> io::Result<()> {
         guard: Some(getppid()),
         inherited: orders.inherited,
         grace: orders.grace,
-        relay: our_end.map(|source| Relay::start(source, orders.phrases)),
+        relay: our_end.map(|source| Relay::start(source, orders.phrases)).transpose()?,
         pairing: Pairing::default(),
         suspended: false,
         phase: Phase::Running,
         asked_to_stop: false,
     };
     let status = keeper.attend(&mailbox, &link);
-    sweep::sweep(orders.grace, &[]);
-    let said_phrase = keeper.relay.is_some_and(Relay::finish);
+    let ended = Instant::now();
+    sweep::sweep(&orders.workers, orders.grace, &[]);
+    let said_phrase = keeper.relay.take().is_some_and(|mut relay| {
+        keeper.drain(&mut relay, &mailbox, &link);
+        relay.said_phrase_before(ended)
+    });
     // The guard may be gone.
     let _ = serde_json::to_writer(&link, &Report { status, asked_to_stop: keeper.asked_to_stop, said_phrase });
     Ok(())
@@ -155,6 +164,26 @@ impl Keeper {
             }
             self.pairing.take_due(now).into_iter().for_each(|signal| self.send(signal));
             mailbox.wait(self.guard.map(|_| link.as_fd()), self.timeout());
+        }
+    }
+
+    /// Waits for the reader of the tool's last output, as the tool itself would have: for ever, or until the grace
+    /// after a request to stop is over.
+    fn drain(&mut self, relay: &mut Relay, mailbox: &Mailbox, link: &UnixStream) {
+        let start = Instant::now();
+        let mut since = match self.phase {
+            Phase::Running => None,
+            Phase::Stopping { since } | Phase::Killed { since } => Some(since),
+        };
+        while !relay.drain(DRAIN_POLL) {
+            let from_guard = Message::receive(link).unwrap_or(vec![Message::Stop]);
+            if mailbox.collect().into_iter().chain(from_guard).any(|message| message.stop(self.inherited).is_some()) {
+                // With the tool gone, there is nothing to be gentle with.
+                (self.asked_to_stop, self.grace, since) = (true, Duration::ZERO, Some(start));
+            }
+            if start.elapsed() > LEAST_DRAIN && since.is_some_and(|since| since.elapsed() >= self.grace) {
+                return;
+            }
         }
     }
 

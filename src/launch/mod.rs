@@ -12,6 +12,7 @@ mod relay;
 pub mod signals;
 mod supervisor;
 mod sweep;
+mod workers;
 
 use std::process::ExitCode;
 use std::time::Duration;

@@ -1,8 +1,10 @@
 //! Passes the tool's stderr on, and looks out for phrases in it. A stalled reader never holds up a signal.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::process::Command;
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::{Duration, Instant};
 
@@ -15,8 +17,8 @@ use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use crate::{os, terminal};
 
 const CHUNK: usize = 16 * 1024;
-/// For the last of the output, which a stalled reader or a stuck worker could hold up for ever.
-const DRAIN: Duration = Duration::from_secs(2);
+/// The most that a pipe can hold (`/proc/sys/fs/pipe-max-size`). Any more after the tool's end is another program's.
+const LARGEST_PIPE: usize = 1 << 20;
 /// A phrase older than this at the tool's end is not what it died of.
 const RECENT: Duration = Duration::from_secs(30);
 /// What the ggml engines print when they get past a failed allocation.
@@ -26,7 +28,10 @@ pub struct Relay {
     /// Weak, because the tool must see the channel close when the reader does.
     source: Weak<File>,
     sighted: Arc<Mutex<Option<Instant>>>,
-    done: mpsc::Receiver<()>,
+    /// Closing it tells the copying thread that the tool has ended.
+    running: Option<PipeWriter>,
+    /// Brings the source back if another program still has it open.
+    done: mpsc::Receiver<Option<File>>,
 }
 
 /// The two ends of the tool's new stderr: ours, and the tool's. It is a terminal if the real one is.
@@ -47,20 +52,33 @@ pub fn channel() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 impl Relay {
-    pub fn start(source: OwnedFd, phrases: Vec<String>) -> Self {
-        let (source, sighted) = (Arc::new(File::from(source)), Arc::default());
-        let mut lookout = Lookout { phrases, window: Vec::new(), sighted: Arc::clone(&sighted) };
-        Self { source: Arc::downgrade(&source), sighted, done: aside(move || copy(&source, &mut lookout)) }
+    pub fn start(source: OwnedFd, phrases: Vec<String>) -> io::Result<Self> {
+        let (source, sighted, (ended, running)) = (Arc::new(File::from(source)), Arc::default(), io::pipe()?);
+        let (weak, mut lookout) =
+            (Arc::downgrade(&source), Lookout { phrases, window: Vec::new(), sighted: Arc::clone(&sighted) });
+        let done = aside(move || copy(&source, &ended, &mut lookout).then(|| source.try_clone().ok()).flatten());
+        Ok(Self { source: weak, sighted, running: Some(running), done })
     }
 
     pub fn resize(&self) {
         self.source.upgrade().inspect(copy_size);
     }
 
-    /// Returns whether one of the phrases was among the tool's last words.
-    pub fn finish(self) -> bool {
-        let _ = self.done.recv_timeout(DRAIN);
-        self.sighted.lock().is_ok_and(|when| when.is_some_and(|when| when.elapsed() < RECENT))
+    /// For after the tool's end. Returns whether all that it wrote has been passed on.
+    pub fn drain(&mut self, timeout: Duration) -> bool {
+        self.running = None;
+        match self.done.recv_timeout(timeout) {
+            Err(RecvTimeoutError::Timeout) => return false,
+            // A program that the tool opened for the user would die of SIGPIPE at its next message.
+            Ok(Some(source)) => _ = Command::new("cat").stdin(source).stdout(io::stderr()).spawn(),
+            _ => {}
+        }
+        true
+    }
+
+    /// Whether one of the phrases was among the tool's last words.
+    pub fn said_phrase_before(&self, end: Instant) -> bool {
+        self.sighted.lock().is_ok_and(|when| when.is_some_and(|when| end.saturating_duration_since(when) < RECENT))
     }
 }
 
@@ -69,26 +87,33 @@ pub fn say(text: String) {
     let _ = aside(|| terminal::say(text)).recv_timeout(Duration::from_millis(250));
 }
 
-/// On a thread that takes no signals. The result disconnects when the work is done.
-fn aside(work: impl FnOnce() + Send + 'static) -> mpsc::Receiver<()> {
-    let (working, done) = mpsc::channel();
-    let _ = os::with_signals_blocked(|| {
-        std::thread::Builder::new().spawn(move || {
-            work();
-            drop(working);
-        })
-    });
+/// On a thread that takes no signals.
+fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
+    let (result, done) = mpsc::channel();
+    let _ = os::with_signals_blocked(|| std::thread::Builder::new().spawn(move || result.send(work())));
     done
 }
 
-fn copy(mut source: &File, lookout: &mut Lookout) {
-    let mut chunk = [0; CHUNK];
-    // A pty ends with an error.
-    while let Ok(length @ 1..) = source.read(&mut chunk) {
+/// Until the source closes, or is empty once the tool has `ended`. Returns whether it is still open.
+fn copy(mut source: &File, ended: &PipeReader, lookout: &mut Lookout) -> bool {
+    let (mut chunk, mut since_end) = ([0; CHUNK], 0);
+    loop {
+        // In this order, so that the source is looked at after the end is seen.
+        let mut waits = [ended.as_fd(), source.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        if poll(&mut waits, PollTimeout::NONE).is_err() {
+            continue;
+        }
+        let [has_ended, has_output] = waits.map(|wait| wait.any().unwrap_or(true));
+        if !has_output || since_end > LARGEST_PIPE {
+            return true;
+        }
+        // A pty ends with an error.
+        let Ok(length @ 1..) = source.read(&mut chunk) else { return false };
+        since_end += if has_ended { length } else { 0 };
         lookout.scan(&chunk[..length]);
         // A full disk or a terminal that hung up would not end the tool if it ran bare; only a closed pipe would.
         if write_to_stderr(&chunk[..length]) == Err(Errno::EPIPE) {
-            return;
+            return false;
         }
     }
 }
@@ -164,7 +189,8 @@ mod tests {
     fn a_phrase_counts_only_shortly_before_the_end() {
         let counts = |age| {
             let sighted = Arc::new(Mutex::new(Instant::now().checked_sub(age)));
-            Relay { source: Weak::new(), sighted, done: aside(|| ()) }.finish()
+            Relay { source: Weak::new(), sighted, running: None, done: aside(|| None) }
+                .said_phrase_before(Instant::now())
         };
         assert_eq!([Duration::ZERO, RECENT].map(counts), [true, false]);
     }

@@ -13,6 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, sigaction};
 
+use super::Stop;
 use super::inherited::Inherited;
 
 /// These cannot be caught, or are about the process that gets them.
@@ -77,6 +78,15 @@ pub(super) enum Message {
 }
 
 impl Message {
+    /// The stop that it asks for, if any.
+    pub fn stop(self, inherited: Inherited) -> Option<Stop> {
+        match self {
+            Self::Signal(signal) => asks_to_stop(signal, inherited).then_some(Stop::ForGood),
+            Self::Stop => Some(Stop::ForGood),
+            Self::Restart => Some(Stop::ToRestart),
+        }
+    }
+
     pub fn send(self, mut to: &UnixStream) {
         let byte = match self {
             Self::Signal(signal) => signal as u8,

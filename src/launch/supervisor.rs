@@ -19,6 +19,7 @@ use super::inherited::Inherited;
 use super::keeper::{self, Orders, Report};
 use super::signals::{self, Mailbox, Message};
 use super::sweep::{self, Change};
+use super::workers::Workers;
 use super::{Program, find};
 use crate::command::CommandLine;
 use crate::os::{self, Process};
@@ -75,13 +76,13 @@ pub struct Ending {
     pub stop: Option<Stop>,
     /// One of the phrases was among its last words.
     pub said_phrase: bool,
-
     pub lasted: Duration,
 }
 
 pub struct Supervisor {
     mailbox: Mailbox,
     grace: Duration,
+    worker_names: &'static [&'static str],
 }
 
 /// Stops the tool from another thread.
@@ -97,10 +98,11 @@ impl Remote {
 }
 
 impl Supervisor {
-    pub fn new(grace: Duration) -> io::Result<Self> {
+    /// `worker_names` are in lower case, and may be parts of names.
+    pub fn new(grace: Duration, worker_names: &'static [&'static str]) -> io::Result<Self> {
         // Through a shim we bear the tool's name, and `pkill NAME` would reach the tool both directly and through us.
         os::rename_process(c"vramguard");
-        Ok(Self { mailbox: Mailbox::new()?, grace })
+        Ok(Self { mailbox: Mailbox::new()?, grace, worker_names })
     }
 
     pub fn remote(&self) -> io::Result<Remote> {
@@ -108,25 +110,26 @@ impl Supervisor {
     }
 
     /// Runs the tool to its end, looking out for `phrases` on its stderr. An error means that it never started.
+    /// `on_stop` hears of each request to stop it.
     ///
     /// Outside this call, signals act on us as on any program.
-    pub fn run(&self, program: &Program, phrases: &[&str]) -> io::Result<Ending> {
+    pub fn run(&self, program: &Program, phrases: &[&str], on_stop: impl Fn()) -> io::Result<Ending> {
         let start = Instant::now();
         // After `helper & exec vramguard …` we have children that are not ours to end.
-        let strangers = if sweep::reap(|_, _| ()) { Process::descendants(&[]) } else { Vec::new() };
+        let strangers = if sweep::reap(|_, _| ()) { Process::descendants(std::process::id(), &[]) } else { Vec::new() };
         os::adopt_orphans();
         let catching = self.mailbox.catch();
         let (keeper, link) = self.start_keeper(program, phrases)?;
         os::shed_memory();
-        let (keeper_status, mut stop) = self.attend(keeper, &link);
+        let (keeper_status, mut stop) = self.attend(keeper, &link, on_stop);
         let report = serde_json::Deserializer::from_reader(&link).into_iter().next().and_then(Result::ok);
         let Report { status, asked_to_stop, said_phrase } = report.unwrap_or_else(|| {
             // The keeper was killed, and its children are ours now.
-            sweep::sweep(self.grace, &strangers);
+            sweep::sweep(&Workers::new(program, self.worker_names), self.grace, &strangers);
             Report { status: keeper_status, asked_to_stop: false, said_phrase: false }
         });
         drop(catching);
-        stop = self.mailbox.collect().into_iter().map(stop_in).fold(stop, Option::max);
+        stop = self.mailbox.collect().into_iter().map(|message| message.stop(Inherited::get())).fold(stop, Option::max);
         stop = stop.max(asked_to_stop.then_some(Stop::ForGood));
 
         Ok(Ending { status, stop, said_phrase, lasted: start.elapsed() })
@@ -140,6 +143,7 @@ impl Supervisor {
             executable: program.executable.clone().into(),
             inherited: Inherited::get(),
             grace: self.grace,
+            workers: Workers::new(program, self.worker_names),
             phrases: phrases.iter().map(|&phrase| phrase.into()).collect(),
         };
         let mut command = Command::new(os::own_binary()?);
@@ -158,12 +162,13 @@ impl Supervisor {
     }
 
     /// Returns the keeper's own status.
-    fn attend(&self, keeper: Pid, link: &UnixStream) -> (Status, Option<Stop>) {
+    fn attend(&self, keeper: Pid, link: &UnixStream, on_stop: impl Fn()) -> (Status, Option<Stop>) {
         let (mut status, mut stop) = (None, None);
         loop {
             for message in self.mailbox.collect() {
-                stop = stop.max(stop_in(message));
+                stop = stop.max(message.stop(Inherited::get()));
                 message.send(link);
+                message.stop(Inherited::get()).inspect(|_| on_stop());
             }
             // As PID 1 we reap for the whole container.
             sweep::reap(|pid, change| match change {
@@ -182,12 +187,4 @@ impl Supervisor {
 fn keeper_arg0() -> OsString {
     let called = CommandLine::new(std::env::args_os().take(1));
     if find::is_guard(&called) { keeper::NAME.to_string_lossy().into_owned().into() } else { called.name().into() }
-}
-
-fn stop_in(message: Message) -> Option<Stop> {
-    match message {
-        Message::Signal(signal) => signals::asks_to_stop(signal, Inherited::get()).then_some(Stop::ForGood),
-        Message::Stop => Some(Stop::ForGood),
-        Message::Restart => Some(Stop::ToRestart),
-    }
 }

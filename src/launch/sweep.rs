@@ -1,13 +1,15 @@
 //! Ends the workers that a tool has left behind.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::WaitPidFlag;
 use nix::unistd::Pid;
 
+use super::workers::Workers;
 use super::{Status, relay};
-use crate::os::{self, Process};
+use crate::os::{self, Process, Root};
 
 /// With their server gone, workers have no requests to finish, and someone is waiting for their VRAM.
 pub const ORPHAN_GRACE: Duration = Duration::from_secs(3);
@@ -15,36 +17,46 @@ pub const ORPHAN_GRACE: Duration = Duration::from_secs(3);
 pub const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 
-/// SIGTERM, then SIGKILL, to each of our descendants but the `spared`. A group would hold our caller too.
-pub fn sweep(grace: Duration, spared: &[u32]) {
+/// SIGTERM, then SIGKILL, to each worker among our descendants but the `spared`. A group would hold our caller too.
+pub fn sweep(workers: &Workers, grace: Duration, spared: &[u32]) {
     let (start, grace) = (Instant::now(), grace.min(ORPHAN_GRACE));
-    let (mut warned, mut killed) = (Vec::new(), Vec::new());
+    let (mut warned, mut killed) = (BTreeMap::new(), BTreeMap::new());
     let mut empty_scans = 0;
     // A worker that forks and exits can slip through one scan.
     while reap(|_, _| ()) && empty_scans < 2 {
-        let left = Process::descendants(spared);
+        let mut left = Process::descendants(std::process::id(), spared);
+        // One that is exiting no longer shows what it ran.
+        left.retain(|pid| warned.contains_key(pid) || workers.include(*pid));
         empty_scans = if left.is_empty() { empty_scans + 1 } else { 0 };
         if start.elapsed() > grace + KILL_TIMEOUT {
-            return relay::say(format!("{} outlived SIGKILL; the GPU driver may be stuck", listed(&left)));
+            killed.retain(|pid, _| left.contains(pid));
+            return relay::say(format!("{} outlived SIGKILL; the GPU driver may be stuck", listed(&killed)));
         }
         let overdue = !warned.is_empty() && start.elapsed() >= grace;
-        let (signal, sent) = if overdue { (Signal::SIGKILL, &mut killed) } else { (Signal::SIGTERM, &mut warned) };
         for pid in left {
-            if !sent.contains(&pid) {
-                let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
-                sent.push(pid);
-            }
+            let name = warned.get(&pid).cloned().unwrap_or_else(|| Root::own().process_name(pid));
+            let is_new = warned.insert(pid, name.clone()).is_none();
+            let signal = match overdue {
+                true => killed.insert(pid, name).is_none().then_some(Signal::SIGKILL),
+                false => is_new.then_some(Signal::SIGTERM),
+            };
+            let _ = signal.map(|signal| kill(Pid::from_raw(pid.cast_signed()), signal));
         }
         std::thread::sleep(POLL);
+    }
+    warned.retain(|pid, _| !killed.contains_key(pid));
+    if !warned.is_empty() {
+        relay::say(format!("stopped left-over {}", listed(&warned)));
     }
     if !killed.is_empty() {
         relay::say(format!("killed left-over {}, which ignored SIGTERM", listed(&killed)));
     }
 }
 
-fn listed(pids: &[u32]) -> String {
-    let list = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
-    if pids.len() == 1 { format!("worker {list}") } else { format!("workers {list}") }
+/// From names by pid.
+fn listed(workers: &BTreeMap<u32, String>) -> String {
+    let list = workers.iter().map(|(pid, name)| format!("{name} (pid {pid})")).collect::<Vec<_>>().join(", ");
+    if workers.len() == 1 { format!("worker {list}") } else { format!("workers {list}") }
 }
 
 pub enum Change {

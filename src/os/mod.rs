@@ -4,17 +4,21 @@ mod file;
 pub mod helper;
 mod process;
 pub mod root;
+mod runtime;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 #[cfg_attr(not(target_os = "macos"), path = "linux.rs")]
 mod system;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 pub use file::{FileId, file_version, is_executable, link, open_without_waiting, stdout_as_file};
 use nix::sys::signal::{SigSet, SigmaskHow};
-pub use process::Process;
+use nix::time::ClockId;
+pub use process::{PidScope, Process};
 pub use root::Root;
+pub use runtime::{make_runtime_folder, runtime_folders};
 pub use system::{OWN_CHILDREN, adopt_orphans, own_binary, rename_process, shed_memory, terminate_with_parent};
 
 /// The reverse of `OsStr::as_encoded_bytes`, for a word that was cut at an ASCII character.
@@ -24,6 +28,11 @@ pub fn word(bytes: &[u8]) -> &OsStr {
 
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Unlike an `Instant` it can be stored, and unlike the time of day it is never set.
+pub fn uptime() -> Duration {
+    ClockId::CLOCK_MONOTONIC.now().map(Duration::from).unwrap_or_default()
 }
 
 pub fn is_administrator() -> bool {

@@ -1,6 +1,8 @@
 //! Processes, and who started whom.
 
-use super::system;
+use serde::{Deserialize, Serialize};
+
+use super::{Root, root, system};
 
 /// Far deeper than any real tree. It ends a walk that reused pids have turned into a circle.
 const MAX_DEPTH: usize = 256;
@@ -15,27 +17,48 @@ pub struct Process {
     pub ended: bool,
 }
 
+/// Where a pid and a start time name one process. Both parts are empty where the system does not say.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PidScope {
+    pub boot: String,
+    /// Each container has its own.
+    pub namespace: String,
+}
+
+impl PidScope {
+    pub fn current() -> Self {
+        let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().to_string_lossy().into_owned();
+        Self { boot: root::text("/proc/sys/kernel/random/boot_id").unwrap_or_default(), namespace }
+    }
+}
+
 impl Process {
     pub fn find(pid: u32) -> Option<Self> {
         system::process(pid)
     }
 
-    /// Whether `pid` is `ancestor` or one of its descendants.
-    pub fn descends_from(pid: u32, ancestor: u32) -> bool {
-        let lineage = std::iter::successors(Some(pid), |&pid| Some(Self::find(pid)?.parent));
-        lineage.take(MAX_DEPTH).any(|pid| pid == ancestor)
+    /// `pid`, its parent, and so on.
+    pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
+        std::iter::successors(Some(pid), |&pid| Some(Self::find(pid)?.parent)).take(MAX_DEPTH)
     }
 
-    /// Our descendants, without the `spared` and theirs.
-    pub fn descendants(spared: &[u32]) -> Vec<u32> {
+    /// The descendants of `ancestor` that still run, without the `spared` and theirs.
+    pub fn descendants(ancestor: u32, spared: &[u32]) -> Vec<u32> {
         let mut others = system::processes();
-        others.retain(|process| !spared.contains(&process.pid));
-        let mut family = vec![std::process::id()];
+        others.retain(|process| !process.ended && !spared.contains(&process.pid));
+        let mut family = vec![ancestor];
         let mut next = 0;
         while let Some(&parent) = family.get(next) {
             family.extend(others.extract_if(.., |process| process.parent == parent).map(|process| process.pid));
             next += 1;
         }
         family.split_off(1)
+    }
+
+    /// Whether one of `pids` listens on this TCP port. `None`: the system does not say.
+    pub fn listens(pids: &[u32], port: u16) -> Option<bool> {
+        let root = Root::own();
+        let listening = root.listening_sockets(*pids.first()?, port)?;
+        Some(pids.iter().any(|&pid| listening.iter().any(|socket| !root.open_files(pid, socket).is_empty())))
     }
 }

@@ -5,7 +5,9 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::Process;
+use nix::sys::signal::Signal;
+
+use super::{FileId, Process};
 use crate::env::Env;
 use crate::size::{self, MIB};
 
@@ -48,7 +50,9 @@ impl Root {
         // The name before these fields may hold anything, parentheses included.
         let fields: Vec<&str> = stat.rsplit(')').next()?.split_whitespace().collect();
         let (parent, started) = (fields.get(1)?.parse().ok()?, fields.get(19)?.parse().ok()?);
-        Some(Process { pid, parent, started, ended: fields[0] == "Z" })
+        // Its first thread can be a zombie while another is still giving the GPU's memory back.
+        let ended = fields[0] == "Z" && matches!(fields[17], "0" | "1");
+        Some(Process { pid, parent, started, ended })
     }
 
     pub fn parent(&self, pid: u32) -> Option<u32> {
@@ -90,6 +94,30 @@ impl Root {
         Some(words.map(super::word).map(OsStr::to_owned).collect())
     }
 
+    pub fn executable(&self, pid: u32) -> Option<FileId> {
+        FileId::of(&self.of_process(pid, "exe"))
+    }
+
+    /// Whether it has a handler for SIGTERM.
+    pub fn handles_stop(&self, pid: u32) -> bool {
+        let mask = || u64::from_str_radix(value(&text(self.of_process(pid, "status"))?, "SigCgt")?, 16).ok();
+        mask().is_some_and(|mask| mask & 1 << (Signal::SIGTERM as u32 - 1) != 0)
+    }
+
+    /// Those of the process's network, named as [`Self::open_files`] takes them. The columns are those of proc_net(5).
+    pub(super) fn listening_sockets(&self, pid: u32, port: u16) -> Option<Vec<String>> {
+        const LISTEN: &str = "0A";
+        let table = |name| text(self.of_process(pid, name));
+        let (tables, port) = ([table("net/tcp")?, table("net/tcp6").unwrap_or_default()], format!(":{port:04X}"));
+        let socket = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, local, _, LISTEN, _, _, _, _, _, inode, ..] if local.ends_with(&port) => {
+                Some(format!("socket:[{inode}]"))
+            }
+            _ => None,
+        };
+        Some(tables.iter().flat_map(|table| table.lines()).filter_map(socket).collect())
+    }
+
     /// The systemd unit that the process runs in.
     pub fn service(&self, pid: u32) -> Option<String> {
         let groups = text(self.of_process(pid, "cgroup"))?;
@@ -100,10 +128,10 @@ impl Root {
             .map(Into::into)
     }
 
-    /// The kernel's record of each file under `folder` that the process has open.
-    pub fn open_files(&self, pid: u32, folder: &str) -> Vec<String> {
+    /// The kernel's record of each file at or under `path` that the process has open.
+    pub fn open_files(&self, pid: u32, path: &str) -> Vec<String> {
         let (handles, records) = (self.of_process(pid, "fd"), self.of_process(pid, "fdinfo"));
-        let is_under = |fd: &String| fs::read_link(handles.join(fd)).is_ok_and(|to| to.starts_with(folder));
+        let is_under = |fd: &String| fs::read_link(handles.join(fd)).is_ok_and(|to| to.starts_with(path));
         names(&handles).filter(is_under).filter_map(|fd| text(records.join(fd))).collect()
     }
 }

@@ -7,7 +7,7 @@
 //! added since; otherwise it plans again.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -17,13 +17,14 @@ use crate::env::Env;
 use crate::http;
 use crate::machine::{Gpu, Machine};
 use crate::note::Note;
-use crate::os::Process;
+use crate::os::{self, Process, Root};
 use crate::size::{MIB, Size};
 
 /// The lock is held for one small write, so whoever keeps it this long is stopped or stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 /// For all the servers together. One that is slow to answer just keeps its claim.
 const READY_TIMEOUT: Duration = Duration::from_secs(1);
+/// vLLM compiles for a minute or two before it fills its cache.
 const START_TIME: Duration = Duration::from_secs(120);
 /// Bytes a second, from a slow disk.
 const LOAD_RATE: u64 = 50 * MIB;
@@ -33,6 +34,8 @@ pub struct Claim {
     parts: Vec<Part>,
     /// When the load counts as over, in seconds since 1970; 0 once the server was seen to be ready.
     until: u64,
+    /// The same moment as `os::uptime`, which no change of the clock moves. `None` in older records.
+    until_uptime: Option<u64>,
     ready_url: Option<String>,
 }
 
@@ -57,21 +60,46 @@ impl Claim {
             leaves: gpu.free.saturating_sub(bytes),
         };
         let parts = gpus.iter().zip(bytes).zip(late).map(part).filter(|part| part.bytes > 0).collect();
-        Self { parts, until: now() + load_time(bytes).as_secs(), ready_url }
+        let time = load_time(bytes);
+        Self { parts, until: now() + time.as_secs(), until_uptime: Some((os::uptime() + time).as_secs()), ready_url }
     }
 
     fn is_loading(&self) -> bool {
-        self.until > now()
+        self.until > 0 && self.until_uptime.map_or_else(|| self.until > now(), |until| until > os::uptime().as_secs())
     }
 
     /// Its part on this GPU, if that is still in force.
     fn on(&self, gpu: &str) -> Option<&Part> {
         self.parts.iter().find(|part| part.gpu == gpu && (part.late > 0 || self.is_loading()))
     }
+}
 
-    fn is_served(&self, deadline: Instant) -> bool {
-        let answers = |url| http::direct_agent(deadline.saturating_duration_since(Instant::now())).get(url).call();
-        self.ready_url.as_ref().is_some_and(|url| answers(url).is_ok_and(|reply| reply.status() == 200))
+/// Whether the server itself answers 200 at `url`: another program may have its port.
+pub fn is_ready(server: &Server, url: &str, timeout: Duration) -> bool {
+    listens(&server.family(), url) != Some(false)
+        && http::direct_agent(timeout).get(url).call().is_ok_and(|reply| reply.status() == 200)
+}
+
+fn listens(family: &[u32], url: &str) -> Option<bool> {
+    Process::listens(family, url.parse::<ureq::http::Uri>().ok()?.port_u16()?)
+}
+
+/// For a llama-server that was exec'd, where nothing of ours hears of a stop. It opens its port before it loads, handles
+/// SIGTERM only from then on, and closes the port when one comes (llama.cpp, `tools/server/server.cpp`).
+fn is_shutting_down(server: &Server, url: &str) -> bool {
+    let root = Root::own();
+    let has_started = root.is_named(server.pid, "llama-server") && root.handles_stop(server.pid);
+    // A wrapper of that name may trap signals at any time, and has the real one below it.
+    has_started && server.family() == [server.pid] && listens(&[server.pid], url) == Some(false)
+}
+
+/// For a supervisor, when its tool is told to stop: it will take no more memory.
+pub fn release_own(env: &Env) {
+    for (folder, mut server) in servers::read_all(&os::runtime_folders(env)) {
+        if server.pid == std::process::id() {
+            server.claim = None;
+            server.write(&folder);
+        }
     }
 }
 
@@ -91,28 +119,26 @@ pub struct Claims(Vec<Server>);
 impl Claims {
     /// As recorded, whether or not their servers are ready by now.
     pub fn recorded(env: &Env) -> Self {
-        servers::folder(env).map(|folder| Self::in_folder(&folder)).unwrap_or_default()
-    }
-
-    fn in_folder(folder: &Path) -> Self {
-        let mut servers = servers::read_all(folder);
-        servers.retain(|server| server.claim.is_some() && !server.owns(std::process::id()));
-        Self(servers)
+        Self(claimants(&os::runtime_folders(env)).map(|(_, server)| server).collect())
     }
 
     /// Asks the servers that were loading whether they still are. Nothing of ours is left after an `exec` to tell us.
     ///
     /// Call it before reading the machine, or a server that gets ready in between shows in neither.
     pub fn pending(env: &Env) -> Self {
-        let Some(folder) = servers::folder(env) else { return Self::default() };
-        let (Self(mut servers), deadline) = (Self::in_folder(&folder), Instant::now() + READY_TIMEOUT);
-        for server in &mut servers {
-            if let Some(claim) = server.claim.as_mut().filter(|claim| claim.is_loading() && claim.is_served(deadline)) {
-                claim.until = 0;
+        let deadline = Instant::now() + READY_TIMEOUT;
+        let update = |(folder, mut server): (PathBuf, Server)| {
+            let Some(url) = server.claim.as_ref().and_then(|claim| claim.ready_url.clone()) else { return server };
+            if is_shutting_down(&server, &url) {
+                server.claim = None;
+            } else if is_loading(&server) && is_ready(&server, &url, deadline.saturating_duration_since(Instant::now()))
+            {
+                server.claim.iter_mut().for_each(|claim| claim.until = 0);
                 server.write(&folder);
             }
-        }
-        Self(servers)
+            server
+        };
+        Self(claimants(&os::runtime_folders(env)).map(update).collect())
     }
 
     /// Takes what is claimed, and not yet allocated, off the free memory.
@@ -147,14 +173,15 @@ impl Claims {
     /// Records `server`, unless another launch has claimed one of its GPUs since these claims were read.
     #[must_use]
     pub fn stake(&self, env: &Env, server: &Server) -> bool {
-        let Some(folder) = servers::make_folder(env) else { return true };
-        let _lock = lock(&folder);
+        let Some(own_folder) = os::make_runtime_folder(env) else { return true };
+        let folders = os::runtime_folders(env);
+        let _locks: Vec<_> = folders.iter().map(|folder| lock(folder)).collect();
         let wanted = server.claim.iter().flat_map(|claim| &claim.parts);
         let competes =
             |other: &Server| wanted.clone().any(|part| other.claim.iter().any(|claim| claim.on(&part.gpu).is_some()));
-        let overtaken = Self::in_folder(&folder).0.iter().any(|other| !self.include(other) && competes(other));
+        let overtaken = claimants(&folders).any(|(_, other)| !self.include(&other) && competes(&other));
         if !overtaken {
-            server.write(&folder);
+            server.write(&own_folder);
         }
         !overtaken
     }
@@ -164,6 +191,12 @@ impl Claims {
         let same_parts = |known: &Server| known.claim.iter().zip(&other.claim).any(|(a, b)| a.parts == b.parts);
         self.0.iter().any(|known| known.pid == other.pid && same_parts(known))
     }
+}
+
+/// The other servers that have a claim, each with its folder.
+fn claimants(folders: &[PathBuf]) -> impl Iterator<Item = (PathBuf, Server)> + use<> {
+    let servers = servers::read_all(folders).into_iter();
+    servers.filter(|(_, server)| server.claim.is_some() && !server.owns(std::process::id()))
 }
 
 fn is_loading(server: &Server) -> bool {

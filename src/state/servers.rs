@@ -1,16 +1,14 @@
 //! A record of each guarded server, which holds for as long as its process lives.
 
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::cell::LazyCell;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::claims::Claim;
 use crate::env::Env;
-use crate::os::Process;
+use crate::os::{self, PidScope, Process};
 
 /// Far more servers than one machine runs.
 const MAX_RECORDS: usize = 4096;
@@ -20,6 +18,8 @@ pub struct Server {
     /// The tool's, or the guard's where it supervises.
     pub pid: u32,
     started: u64,
+    /// `None` in older records.
+    scope: Option<PidScope>,
     /// As in `tools::TOOLS`.
     pub tool: String,
     pub model: String,
@@ -35,12 +35,26 @@ impl Server {
     pub fn current(tool: &str, model: String) -> Self {
         let pid = std::process::id();
         let started = Process::find(pid).map_or(0, |process| process.started);
-        Self { pid, started, tool: tool.into(), model, changes: Vec::new(), planned: Vec::new(), claim: None }
+        Self {
+            pid,
+            started,
+            scope: Some(PidScope::current()),
+            tool: tool.into(),
+            model,
+            changes: Vec::new(),
+            planned: Vec::new(),
+            claim: None,
+        }
     }
 
     /// Whether `pid` is this server or one of its workers.
     pub fn owns(&self, pid: u32) -> bool {
-        Process::descends_from(pid, self.pid)
+        Process::lineage(pid).any(|pid| pid == self.pid)
+    }
+
+    /// Its process, and all below that.
+    pub(super) fn family(&self) -> Vec<u32> {
+        [vec![self.pid], Process::descendants(self.pid, &[])].concat()
     }
 
     fn is_alive(&self) -> bool {
@@ -55,44 +69,27 @@ impl Server {
 
 /// Oldest first.
 pub fn running(env: &Env) -> Vec<Server> {
-    folder(env).map(|folder| read_all(&folder)).unwrap_or_default()
+    read_all(&os::runtime_folders(env)).into_iter().map(|(_, server)| server).collect()
 }
 
-/// Clears away the records of the dead, since a tool that was exec'd cannot remove its own.
-pub(super) fn read_all(folder: &Path) -> Vec<Server> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut servers = Vec::new();
-    for path in paths.filter(|path| path.extension().is_some_and(|kind| kind == "json")).take(MAX_RECORDS) {
-        match super::load::<Server>(&path) {
-            Some(server) if server.is_alive() => servers.push(server),
-            Some(_) => _ = fs::remove_file(path),
-            None => {}
+/// Each with its folder. Clears away the records of the dead, since a tool that was exec'd cannot remove its own.
+pub(super) fn read_all(folders: &[PathBuf]) -> Vec<(PathBuf, Server)> {
+    let (here, mut servers) = (LazyCell::new(PidScope::current), Vec::new());
+    for folder in folders {
+        let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in paths.filter(|path| path.extension().is_some_and(|kind| kind == "json")).take(MAX_RECORDS) {
+            let Some(server) = super::load::<Server>(&path) else { continue };
+            match &server.scope {
+                Some(scope) if scope.boot != here.boot => _ = fs::remove_file(path),
+                // Whether another container's process lives cannot be seen from here.
+                Some(scope) if scope.namespace != here.namespace => {}
+                _ if server.is_alive() => servers.push((folder.clone(), server)),
+                Some(_) => _ = fs::remove_file(path),
+                // It may be another container's.
+                None => {}
+            }
         }
     }
-    servers.sort_by_key(|server| (server.started, server.pid));
+    servers.sort_by_key(|(_, server)| (server.started, server.pid));
     servers
-}
-
-/// The folder, if it exists and is ours: anyone could have made one of that name under /tmp.
-pub(super) fn folder(env: &Env) -> Option<PathBuf> {
-    Some(location(env)).filter(|folder| is_ours(folder.symlink_metadata()))
-}
-
-pub fn make_folder(env: &Env) -> Option<PathBuf> {
-    let _ = DirBuilder::new().mode(0o700).create(location(env));
-    folder(env)
-}
-
-/// cron and `su` leave `XDG_RUNTIME_DIR` unset or another user's, and their launches should still meet a login's.
-fn location(env: &Env) -> PathBuf {
-    let absolute = |name| env.path(name).filter(|path| path.is_absolute());
-    let mut runtime = absolute("XDG_RUNTIME_DIR").into_iter().chain([format!("/run/user/{}", geteuid()).into()]);
-    match runtime.find(|folder| is_ours(folder.metadata())) {
-        Some(runtime) => runtime.join("vramguard"),
-        None => absolute("TMPDIR").unwrap_or("/tmp".into()).join(format!("vramguard-{}", geteuid())),
-    }
-}
-
-fn is_ours(folder: io::Result<fs::Metadata>) -> bool {
-    folder.is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
 }

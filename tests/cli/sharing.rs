@@ -3,10 +3,8 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
 
-use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 use serde_json::Value;
 
 use crate::support::Sandbox;
@@ -19,24 +17,27 @@ const MIB: u64 = 1 << 20;
 /// Of an idle 3090.
 const ALL_FREE: u64 = 24_256;
 
-/// A 3090, and a health endpoint that says "loading" until it is told otherwise.
+/// A 3090, and a tool whose health endpoint says "loading" until it is told otherwise.
 struct Card {
     sandbox: Sandbox,
     tool: FakeTool,
-    health: (Server, Arc<AtomicU16>),
+    port: Port,
 }
 
 impl Card {
     fn new(steps: &str) -> Self {
-        let (mut sandbox, tool) = llama_on("3090", steps);
+        let (mut sandbox, tool) = llama_on("3090", &format!("serve; {steps}"));
         sandbox.unset("LLAMA_ARG_HOST");
-        let status = Arc::new(AtomicU16::new(503));
-        let answer = Arc::clone(&status);
-        Self { sandbox, tool, health: (Server::start(move |_| Reply::new(answer.load(Ordering::Relaxed), "")), status) }
+        sandbox.write("loading", "");
+        Self { sandbox, tool, port: Port::reserve() }
+    }
+
+    fn finish_loading(&self) {
+        fs::remove_file(self.sandbox.path("loading")).unwrap();
     }
 
     fn serve(&self) -> String {
-        format!("llama-server -m m.gguf -c 32768 -ngl 99 --port {}", self.health.0.port())
+        format!("llama-server -m m.gguf -c 32768 -ngl 99 --port {}", self.port.number)
     }
 
     fn start(&self, options: &str) -> Running {
@@ -79,10 +80,10 @@ fn a_launch_claims_its_need_until_it_is_ready_and_then_its_scratch() {
         let card = Card::new("ready; linger");
         let _loading = card.start(mode);
         assert_eq!(card.free(), ALL_FREE - card.itemised());
-        card.health.1.store(200, Ordering::Relaxed);
+        card.finish_loading();
         assert!((1..100).contains(&card.late()));
         assert_eq!(card.free(), ALL_FREE - card.late());
-        card.health.1.store(503, Ordering::Relaxed);
+        card.sandbox.write("loading", "");
         assert_eq!(card.free(), ALL_FREE - card.late(), "a load that has ended stays so");
     }
 }
@@ -93,7 +94,7 @@ fn a_ready_servers_claim_shrinks_as_its_scratch_grows_and_ends_with_it() {
         let mut card = Card::new("ready; linger");
         let (server, whole) = (card.start(""), card.itemised());
         let holder = if holders_are_known { server.pid() } else { i32::MAX }.cast_unsigned();
-        card.health.1.store(200, Ordering::Relaxed);
+        card.finish_loading();
         for (held, set_aside) in [(whole - 500, card.late()), (whole - 10, 10), (whole + 10, 0)] {
             card.sandbox.release();
             card.sandbox.hold(holder, 0, held);
@@ -112,7 +113,7 @@ fn a_server_that_sleeps_keeps_room_to_wake() {
         let _asleep =
             Running::start(&card.sandbox, &format!("vramguard {} --sleep-idle-seconds {seconds}", card.serve()));
         card.tool.wait_for("ready", 1);
-        card.health.1.store(200, Ordering::Relaxed);
+        card.finish_loading();
         assert_eq!(card.free() == ALL_FREE - card.itemised(), sleeps);
     }
 }
@@ -147,15 +148,85 @@ fn a_dead_processs_claim_is_void_and_cleared_away() {
 
 #[test]
 fn a_load_is_over_when_its_time_is_up_and_a_claim_void_when_its_pid_is_anothers() {
-    for (field, value) in [("/claim/until", 1), ("/started", 1), ("/version", 2)] {
+    for (field, value) in [("/claim/until_uptime", 1), ("/started", 1), ("/scope/boot", 1), ("/version", 2)] {
         let card = Card::new("ready; linger");
         let _loading = card.start("");
         let mut record: Value = serde_json::from_slice(&fs::read(card.record()).unwrap()).unwrap();
-        *record.pointer_mut(field).unwrap() = value.into();
+        *record.pointer_mut(field).unwrap() = if field == "/scope/boot" { "earlier".into() } else { value.into() };
         fs::write(card.record(), record.to_string()).unwrap();
-        let scratch = if field == "/claim/until" { card.late() } else { 0 };
+        let scratch = if field == "/claim/until_uptime" { card.late() } else { 0 };
         assert_eq!(card.free(), ALL_FREE - scratch, "{field}");
     }
+}
+
+#[test]
+fn a_step_of_the_clock_does_not_end_a_load() {
+    let card = Card::new("ready; linger");
+    let _loading = card.start("");
+    let mut record: Value = serde_json::from_slice(&fs::read(card.record()).unwrap()).unwrap();
+    record["claim"]["until"] = 1.into();
+    fs::write(card.record(), record.to_string()).unwrap();
+    assert_eq!(card.free(), ALL_FREE - card.itemised());
+}
+
+#[test]
+fn another_programs_200_does_not_end_a_load() {
+    let (mut card, stranger) = (Card::new(""), Server::start(|_| Reply::new(200, "")));
+    card.port.number = stranger.port();
+    card.tool.steps("ready; linger");
+    let _loading = card.start("");
+    assert_eq!(card.free(), ALL_FREE - card.itemised());
+}
+
+#[test]
+fn a_server_that_is_shutting_down_claims_nothing() {
+    for mode in ["--mode exec", "--mode supervise"] {
+        let card = Card::new("catch; ready; signals 1; unserve; ready; linger");
+        let server = card.start(mode);
+        assert_eq!(card.free(), ALL_FREE - card.itemised());
+        server.signal(SIGTERM);
+        card.tool.wait_for("ready", 2);
+        assert_eq!(card.free(), ALL_FREE, "{mode}");
+    }
+}
+
+#[test]
+fn a_server_from_before_the_login_is_seen_after_it() {
+    let card = Card::new("ready; linger");
+    let _loading = card.start("");
+    // Where it goes with no runtime folder. Without the variable, a test could write to the real /run/user.
+    let at_boot = card.sandbox.path(format!("tmp/vramguard-{}", nix::unistd::geteuid()));
+    fs::rename(card.sandbox.path("run/vramguard"), at_boot).unwrap();
+    assert_eq!(card.free(), ALL_FREE - card.itemised());
+    assert_eq!(card.sandbox.run("status --format json").json()["servers"][0]["model"], "m.gguf");
+}
+
+#[test]
+fn a_container_that_shares_the_folder_leaves_the_hosts_records() {
+    let Some(unshare) = unshare("--pid --fork --mount-proc") else { return };
+    let card = Card::new("ready; linger");
+    let _loading = card.start("");
+    assert!(Running::start(&card.sandbox, &format!("{unshare} vramguard status")).wait().success());
+    assert_eq!(card.free(), ALL_FREE - card.itemised());
+}
+
+#[test]
+fn a_version_1_record_still_opens() {
+    let card = Card::new("");
+    let owner = Running::start(&card.sandbox, "sleep 100");
+    let started = vramguard::internals::Process::find(owner.child.id()).unwrap().started;
+    let mut record: Value = serde_json::from_str(include_str!("../fixtures/state/server-v1.json")).unwrap();
+    (record["pid"], record["started"]) = (owner.pid().into(), started.into());
+    card.sandbox.write("run/vramguard/1-1.json", record.to_string());
+    assert_eq!(card.free(), ALL_FREE - card.late(), "its load is long over");
+    let shown = &card.sandbox.run("status --format json").json()["servers"][0];
+    assert_eq!(
+        ["tool", "model", "changes"].map(|field| &shown[field]),
+        ["tool", "model", "changes"].map(|field| &record[field])
+    );
+    record["claim"]["until"] = u64::MAX.into();
+    fs::write(card.record(), record.to_string()).unwrap();
+    assert_eq!(card.free(), ALL_FREE - record["claim"]["parts"][0]["bytes"].as_u64().unwrap() / MIB);
 }
 
 #[test]
@@ -208,7 +279,7 @@ fn launches_at_the_same_instant_get_what_they_would_in_turn() {
 fn the_tools_own_fitter_is_not_trusted_with_a_claim_that_it_cannot_see() {
     let card = Card::new("ready; linger");
     Gguf::llama_70b().write(card.sandbox.path("big.gguf"));
-    let big = format!("llama-server -m big.gguf -c 8192 --port {}", card.health.0.port());
+    let big = format!("llama-server -m big.gguf -c 8192 --port {}", card.port.number);
     let planned = || card.sandbox.run(&format!("check --format json {big}")).json()["planned"].clone();
     assert!(planned()["gpu_layers"].is_null());
     let loading = card.start("");
@@ -239,6 +310,22 @@ fn wait_ends_with_the_changes_that_it_could_not_spare() {
     card.sandbox.hold(1, 0, 16_000);
     let run = card.sandbox.run(&format!("--wait 1 {}", card.serve()));
     assert!(run.stderr.contains("gave up waiting after 1 s") && card.tool.runs()[0].contains("q8_0"), "{run}");
+}
+
+#[test]
+fn a_check_that_fails_during_the_wait_starts_nothing() {
+    let mut card = Card::new("");
+    card.sandbox.hold(1, 0, 18_000);
+    let mut waiting = Running::start(&card.sandbox, &format!("vramguard --wait 600 {}", card.serve()));
+    waiting.wait_for_line(" to come free; ");
+    let (model, away) = (card.sandbox.path("m.gguf"), card.sandbox.path("away"));
+    fs::rename(&model, &away).unwrap();
+    waiting.wait_for_line("cannot check again, so the last reading stands");
+    assert!(card.tool.runs().is_empty());
+    fs::rename(away, model).unwrap();
+    card.sandbox.release();
+    assert!(waiting.wait().success());
+    assert_eq!(format!("llama-server {}", card.tool.runs()[0]), card.serve());
 }
 
 #[test]

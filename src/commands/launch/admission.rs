@@ -38,13 +38,23 @@ fn settle(
     circumstances: &Circumstances,
     mut pause: impl FnMut(&Judged, Duration) -> Option<Duration>,
 ) -> Judgement {
-    let (guard, mut rounds) = (launch.guard, 0);
+    let (guard, mut rounds, mut last, mut warned) = (launch.guard, 0, None, false);
     loop {
         let (known, start) = (Claims::recorded(guard.env), Instant::now());
-        let judgement = guard.judge(circumstances);
+        let judgement = match (guard.judge(circumstances), last.take()) {
+            // The card was short or contended a moment ago, so the command must not run unchecked.
+            (Judgement::Unknown(cause), Some(last)) => {
+                if !std::mem::replace(&mut warned, true) {
+                    say(format!("warning: cannot check again, so the last reading stands: {cause:#}"));
+                }
+                last
+            }
+            (fresh, _) => fresh,
+        };
         let Judgement::Judged(judged) = &judgement else { return judgement };
         if let Some(pause) = pause(judged, start.elapsed()) {
             std::thread::sleep(pause);
+            last = Some(judgement);
             continue;
         }
         rounds += 1;
@@ -52,6 +62,7 @@ fn settle(
         if !stays || known.stake(guard.env, &record(launch, judged)) || rounds == MAX_ROUNDS {
             return judgement;
         }
+        last = Some(judgement);
     }
 }
 

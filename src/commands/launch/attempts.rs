@@ -17,11 +17,13 @@ use crate::plan::Keep;
 use crate::report;
 use crate::secrets;
 use crate::size::Size;
-use crate::state::learned;
+use crate::state::{claims, learned};
 use crate::terminal::say;
 use crate::watch::{Action, Event, Watcher};
 
 const MAX_RETRIES: u32 = 2;
+/// Ollama's runners are `ollama` or `llama-server`, and vLLM's are `VLLM::…`, or start from Python's `multiprocessing`.
+const WORKER_NAMES: [&str; 4] = ["llama", "koboldcpp", "vllm", "multiprocessing"];
 
 /// Like `exec`, it returns only if the tool cannot be started.
 pub fn supervise(launch: &Launch, circumstances: Circumstances, judged: Option<Box<Judged>>) -> Failure {
@@ -51,7 +53,7 @@ struct Attempts<'a> {
 impl Attempts<'_> {
     fn run(&mut self) -> std::io::Result<Status> {
         let options = self.launch.options(self.judged.as_deref());
-        let supervisor = Supervisor::new(options.grace)?;
+        let supervisor = Supervisor::new(options.grace, &WORKER_NAMES)?;
         self.watcher = options.watch.enabled.then(|| self.watch(options, &supervisor)).transpose()?;
         loop {
             let judged = self.judged.as_deref();
@@ -60,7 +62,8 @@ impl Attempts<'_> {
             let can_recover = judged.is_some_and(|judged| self.launch.can_recover(judged));
             let phrases = if can_recover { self.launch.behaviour.out_of_memory } else { &[] };
             let kills_before = ram_kills(self.launch.guard.env);
-            let ending = supervisor.run(&self.launch.program(judged), phrases)?;
+            let ending =
+                supervisor.run(&self.launch.program(judged), phrases, || claims::release_own(self.launch.guard.env))?;
             // Whether or not a stop was asked for: systemd answers such a kill with one.
             if ending.status.signal() == Some(Signal::SIGKILL) && ram_kills(self.launch.guard.env) > kills_before {
                 self.explain_ram_kill();

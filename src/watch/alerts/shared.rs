@@ -11,7 +11,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use crate::env::Env;
-use crate::state::servers;
+use crate::os;
 
 pub struct Conditions {
     env: Env,
@@ -27,7 +27,7 @@ impl Conditions {
     /// Whether it falls to this watcher to tell `destination` that the condition has begun.
     pub fn begin(&mut self, condition: &str, destination: u64) -> bool {
         let key = hash((condition, destination));
-        let Some(folder) = servers::make_folder(&self.env) else { return true };
+        let Some(folder) = os::make_runtime_folder(&self.env) else { return true };
         let path = folder.join(format!("alert-{key:016x}"));
         let Ok(file) = File::create(&path) else { return true };
         let is_told = matches!(file.try_lock(), Err(TryLockError::WouldBlock));

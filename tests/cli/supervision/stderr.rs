@@ -34,6 +34,28 @@ fn a_stalled_reader_holds_up_the_tool_but_no_signal() {
 }
 
 #[test]
+fn a_late_reader_gets_the_last_line() {
+    // More than the reader's pipe holds, and less than that and the keeper's together.
+    let (sandbox, tool) = llama_on("3090", "flood 100; error the cause; ready; exit 1");
+    let mut guard = Running::piped(&mut command(&sandbox, SUPERVISED));
+    tool.wait_for("ready", 1);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let mut said = Vec::new();
+    guard.child.stderr.take().unwrap().read_to_end(&mut said).unwrap();
+    assert!(said.ends_with(b"the cause\n") && guard.wait().code() == Some(1));
+}
+
+#[test]
+fn a_reader_that_never_comes_holds_up_no_stop() {
+    let (sandbox, tool) = llama_on("3090", "flood 100; ready; exit 1");
+    let mut guard = Running::piped(&mut command(&sandbox, SUPERVISED));
+    let pid = tool.wait_for("ready", 1);
+    crate::support::fake_tool::wait_until("its end", || status(pid, "State").is_empty());
+    guard.signal(SIGTERM);
+    assert_eq!(guard.wait().code(), Some(1));
+}
+
+#[test]
 fn a_reader_that_closes_breaks_the_tools_pipe() {
     for line in BOTH_MODES {
         let (sandbox, _tool) = llama_on("3090", "flood 4096; exit 0");

@@ -18,8 +18,64 @@ fn workers_get_sigterm_and_then_sigkill() {
     assert_eq!(guard.wait().code(), Some(7));
     assert_eq!((survivors(&sandbox), tool.events("worker-signal")), (vec![], vec![15, 15]));
     let said = guard.stderr();
-    assert!(said.starts_with("vramguard: killed left-over workers ") && said.ends_with(", which ignored SIGTERM\n"));
-    assert_eq!(tool.events("worker").iter().filter(|pid| said.contains(&pid.to_string())).count(), 2, "{said}");
+    let [meek, first, second] = tool.events("worker")[..] else { panic!("{said}") };
+    let (first, second) = (first.min(second), first.max(second));
+    let stubborn = format!("llama-server (pid {first}), llama-server (pid {second})");
+    let stopped = format!("vramguard: stopped left-over worker llama-server (pid {meek})\n");
+    assert_eq!(said, format!("{stopped}vramguard: killed left-over workers {stubborn}, which ignored SIGTERM\n"));
+}
+
+#[test]
+fn a_browser_that_the_tool_opened_lives_on_and_keeps_its_stderr() {
+    for open in ["browser", "setsid browser"] {
+        let (sandbox, tool) =
+            llama_on("3090", &format!("shell {open} http://localhost:5001/koboldcpp &; worker; ready; linger"));
+        sandbox.script("bin/browser", "touch opened; until [ -e later ]; do sleep 0.05; done; echo still here >&2");
+        let mut guard = Running::start(&sandbox, SUPERVISED);
+        wait_until("the browser", || sandbox.path("opened").exists());
+        tool.wait_for("ready", 1);
+        guard.signal(SIGTERM);
+        guard.wait();
+        assert!(is_gone(tool.events("worker")[0]));
+        sandbox.write("later", "");
+        guard.wait_for_line("still here");
+        wait_until("all to be gone", || survivors(&sandbox).is_empty());
+    }
+}
+
+#[test]
+fn a_server_that_a_wrapper_left_behind_is_a_worker() {
+    let (sandbox, tool) = llama_on("3090", "ready; linger");
+    sandbox.script("bin/start", "[ $1 = --help ] && exec llama-server --help\nllama-server \"$@\" & wait");
+    let mut guard = Running::start(&sandbox, &SUPERVISED.replace("llama-server", "--tool llama-server start"));
+    tool.wait_for("ready", 1);
+    guard.signal(SIGTERM);
+    guard.wait();
+    assert_eq!(survivors(&sandbox), [0; 0]);
+}
+
+#[test]
+fn a_hung_alert_command_ends_with_the_guard() {
+    let (sandbox, _tool) = llama_on("3090", "");
+    sandbox.write(".config/vramguard/config.toml", "[watch]\ncommand = 'touch alerted; sleep 100; true'");
+    let mut watch = Running::start(&sandbox, "vramguard watch --test-alerts");
+    wait_until("the alert", || sandbox.path("alerted").exists());
+    watch.signal(SIGKILL);
+    watch.wait();
+    wait_until("all to be gone", || survivors(&sandbox).is_empty());
+}
+
+#[test]
+fn a_wrappers_hung_help_ends_with_the_guard() {
+    for signal in [SIGINT, SIGKILL] {
+        let (sandbox, _tool) = llama_on("3090", "");
+        sandbox.script("wrapper", "trap '' TERM; touch asked; sleep 100");
+        let mut guard = Running::start(&sandbox, "vramguard --tool llama-server ./wrapper -m m.gguf");
+        wait_until("--help", || sandbox.path("asked").exists());
+        guard.signal_group(signal);
+        guard.wait();
+        wait_until("all to be gone", || survivors(&sandbox).is_empty());
+    }
 }
 
 #[test]

@@ -2,6 +2,8 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,11 +11,12 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 extern char **environ;
 static char folder[2048];
-static int events;
+static int events, port, listener;
 static volatile sig_atomic_t signals_caught;
 
 static int open_in_folder(int flags, const char *format, ...) {
@@ -98,6 +101,28 @@ static void allocate(size_t mib) {
     exit(1);
 }
 
+static void *answer_requests(void *unused) {
+    for (int client; (client = accept(listener, NULL, NULL)) >= 0; close(client)) {
+        char request[4096];
+        if (read(client, request, sizeof request) <= 0) continue;
+        int status = access("loading", F_OK) ? 200 : 503;
+        dprintf(client, "HTTP/1.1 %d \r\nContent-Length: 0\r\nConnection: close\r\n\r\n", status);
+    }
+    return unused;
+}
+
+static void serve(void) {
+    struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+    listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    // Tests hold the port with a socket that does not listen, so that nobody else is given it.
+    setsockopt(listener, SOL_SOCKET, SO_REUSEPORT, &(int){1}, sizeof(int));
+    if (!port || bind(listener, (struct sockaddr *)&address, sizeof address) || listen(listener, 16)) exit(99);
+    sigset_t all, before;
+    sigfillset(&all), pthread_sigmask(SIG_BLOCK, &all, &before);
+    pthread_create(&(pthread_t){0}, NULL, answer_requests, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 static void describe_terminal(void) {
     struct winsize size = {0};
     ioctl(2, TIOCGWINSZ, &size);
@@ -124,6 +149,9 @@ static void perform(char *step) {
     else if (IS("worker")) start_worker(text);
     else if (IS("vram")) allocate(number);
     else if (IS("terminal")) describe_terminal();
+    else if (IS("serve")) serve();
+    else if (IS("unserve")) shutdown(listener, SHUT_RDWR);
+    else if (IS("shell")) { if (system(text)) exit(99); }
     else if (IS("setsid")) setsid();
     else if (IS("catch")) {
         int caught[] = {SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGWINCH};
@@ -139,6 +167,8 @@ int main(int argc, char **argv) {
     }
     events = open_in_folder(O_WRONLY | O_APPEND | O_CREAT, "events");
     int run = record_run(argv);
+    for (int i = 1; i + 1 < argc; i++)
+        if (strcmp(argv[i], "--port") == 0) port = atoi(argv[i + 1]);
 
     static char script[65536];
     int file = open_in_folder(O_RDONLY, "steps");

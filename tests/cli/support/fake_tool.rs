@@ -12,6 +12,8 @@
 //! | `worker [stubborn] [detached]` | Forks one that lingers; it may outlive SIGTERM, or leave the session |
 //! | `vram MIB` | Allocates on the first simulated card, or dies as llama-server does |
 //! | `terminal` | Records how many streams are `terminals`, and stderr's `columns` |
+//! | `serve`, `unserve` | Opens, closes its `--port`. It answers 200, or 503 while the file `loading` exists |
+//! | `shell LINE` | Runs a shell line |
 //! | `setsid` | Leaves the process group |
 
 use std::collections::BTreeMap;
@@ -33,7 +35,7 @@ impl FakeTool {
     /// As `bin/NAME`. Until it is given steps, it exits 0 in silence. Tools in one sandbox share steps and records.
     pub fn install(sandbox: &mut Sandbox, name: &str) -> Self {
         let tool = Self { path: sandbox.path("bin").join(name), folder: sandbox.path("fake") };
-        symlink(compile_c("tests/cli/support/fake_tool.c", &["-ldl"]), &tool.path).unwrap();
+        symlink(compile_c("tests/cli/support/fake_tool.c", &["-ldl", "-pthread"]), &tool.path).unwrap();
         sandbox.write("fake/steps", "");
         let home = sandbox.path("");
         sandbox.set("FAKE_HOME", home);

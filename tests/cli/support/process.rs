@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::fd::AsRawFd;
+use std::net::TcpListener;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -28,6 +29,30 @@ pub fn llama_on(card: &str, steps: &str) -> (Sandbox, FakeTool) {
     // With no port, a launch that overlaps does not ask the usual one whether this server is ready.
     sandbox.set("VRAMGUARD_RAM", "64G").set("LLAMA_ARG_HOST", "server.sock");
     (sandbox, tool)
+}
+
+/// A loopback port that only a fake tool's `serve` can listen on.
+pub struct Port {
+    pub number: u16,
+    _held: TcpListener,
+}
+
+impl Port {
+    pub fn reserve() -> Self {
+        let loopback = libc::in_addr { s_addr: u32::from_ne_bytes([127, 0, 0, 1]) };
+        // SAFETY: all zeroes are a valid address, each pointer comes with its size, and the new socket is ours alone.
+        // The standard library cannot bind without listening.
+        let held = unsafe {
+            let address =
+                libc::sockaddr_in { sin_family: libc::AF_INET as _, sin_addr: loopback, ..std::mem::zeroed() };
+            let socket = libc::socket(libc::AF_INET, libc::SOCK_STREAM, 0);
+            libc::fcntl(socket, libc::F_SETFD, libc::FD_CLOEXEC);
+            assert_eq!(libc::bind(socket, (&raw const address).cast(), size_of_val(&address) as _), 0);
+            libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_REUSEPORT, (&1 as *const i32).cast(), 4);
+            TcpListener::from_raw_fd(socket)
+        };
+        Self { number: held.local_addr().unwrap().port(), _held: held }
+    }
 }
 
 /// A fake Ollama, whose address is a server of the test's own.
@@ -162,11 +187,13 @@ pub fn is_suspended(pid: i32) -> bool {
     status(pid, "State").starts_with('T')
 }
 
-/// The start of a command line that runs the rest in namespaces of its own. Many containers forbid that.
+/// The start of a command line that runs the rest in namespaces of its own. Many containers forbid that,
+/// and there the test is skipped, unless `CI` is set.
 pub fn unshare(options: &str) -> Option<String> {
     let line = format!("unshare --user --map-root-user {options}");
     let allowed = command(&Sandbox::new(), &format!("{line} true")).output().is_ok_and(|ran| ran.status.success());
     if !allowed {
+        assert!(std::env::var_os("CI").is_none(), "CI must run every test, but `{line}` is not allowed here");
         let _ = writeln!(std::io::stderr(), "skipped, as `{line}` is not allowed here");
     }
     allowed.then_some(line)
