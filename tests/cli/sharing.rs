@@ -206,7 +206,7 @@ fn a_container_that_shares_the_folder_leaves_the_hosts_records() {
     let Some(unshare) = unshare("--pid --fork --mount-proc") else { return };
     let card = Card::new("ready; linger");
     let _loading = card.start("");
-    assert!(Running::start(&card.sandbox, &format!("{unshare} vramguard status")).wait().success());
+    assert!(command(&card.sandbox, &format!("{unshare} vramguard status")).output().unwrap().status.success());
     assert_eq!(card.free(), ALL_FREE - card.itemised());
 }
 
@@ -217,6 +217,7 @@ fn a_version_1_record_still_opens() {
     let started = vramguard::internals::Process::find(owner.child.id()).unwrap().started;
     let mut record: Value = serde_json::from_str(include_str!("../fixtures/state/server-v1.json")).unwrap();
     (record["pid"], record["started"]) = (owner.pid().into(), started.into());
+    record["claim"]["until"] = 1.into();
     card.sandbox.write("run/vramguard/1-1.json", record.to_string());
     assert_eq!(card.free(), ALL_FREE - card.late(), "its load is long over");
     let shown = &card.sandbox.run("status --format json").json()["servers"][0];
