@@ -2,6 +2,7 @@
 
 pub mod changes;
 mod hints;
+mod named;
 mod quants;
 
 use std::panic::{self, AssertUnwindSafe};
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+pub use self::named::Named;
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::launch::find;

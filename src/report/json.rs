@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Verdict;
 use super::summary::{self, Occasion};
+use super::{Verdict, results};
+use crate::command::CommandLine;
 use crate::guard::changes::{self, Change};
-use crate::guard::{Guard, Judged, Judgement};
+use crate::guard::{Judged, Judgement, Named};
 use crate::request::{Settings, Usage};
 use crate::secrets;
 use crate::tools::Tool;
@@ -24,6 +25,15 @@ pub struct Report {
     notes: Vec<String>,
     command: Vec<String>,
     env: BTreeMap<String, Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    results: Option<Vec<NamedReport>>,
+}
+
+#[derive(Serialize)]
+struct NamedReport {
+    name: String,
+    #[serde(flatten)]
+    report: Report,
 }
 
 #[derive(Serialize)]
@@ -53,12 +63,17 @@ struct GpuEstimate {
 }
 
 impl Report {
-    pub fn new(guard: &Guard, judgement: &Judgement) -> Self {
+    /// For results that belong to no one command.
+    pub fn of_several(results: &[Named]) -> Self {
+        let nothing = Self::new(&CommandLine::default(), None, &Judgement::NoModel);
+        let (verdict, results) = (results::worst(results), Some(named_reports(results)));
+        Self { verdict, results, notes: Vec::new(), command: Vec::new(), ..nothing }
+    }
+
+    pub fn new(typed: &CommandLine, tool: Option<&Tool>, judgement: &Judgement) -> Self {
         let judged = if let Judgement::Judged(judged) = judgement { Some(judged.as_ref()) } else { None };
-        let command = secrets::hidden(
-            judged.map_or(&guard.typed, |judged| &judged.rewrite.command),
-            &Tool::secret_flags(guard.tool),
-        );
+        let command =
+            secrets::hidden(judged.map_or(typed, |judged| &judged.rewrite.command), &Tool::secret_flags(tool));
         let text = |word: &std::ffi::OsStr| word.to_string_lossy().into_owned();
         Self {
             schema: SCHEMA,
@@ -68,12 +83,21 @@ impl Report {
             changes: judged.map(changes::of).unwrap_or_default(),
             notes: match judged {
                 Some(judged) => summary::notes(judged, Occasion::Check).map(summary::label).collect(),
-                None => summary::lines(guard, judgement, Occasion::Check),
+                None => summary::lines(typed.name(), judgement, Occasion::Check),
             },
             command: command.words().map(text).collect(),
             env: command.env.iter().map(|(name, value)| (name.clone(), value.as_deref().map(text))).collect(),
+            results: None,
         }
     }
+}
+
+fn named_reports(results: &[Named]) -> Vec<NamedReport> {
+    let report = |Named { name, typed, tool, judgement }: &Named| NamedReport {
+        name: name.clone(),
+        report: Report::new(typed, *tool, judgement),
+    };
+    results.iter().map(report).collect()
 }
 
 fn asked(judged: &Judged) -> Estimate {

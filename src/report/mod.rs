@@ -3,6 +3,7 @@
 pub mod annotation;
 pub mod breakdown;
 pub mod json;
+pub mod results;
 mod subject;
 pub mod summary;
 
@@ -17,16 +18,26 @@ pub enum Format {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+/// From best to worst. A script that lets `unknown` pass must still hear of a refusal beside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Fits,
     Adjusted,
-    Refused,
     Unknown,
+    Refused,
 }
 
 impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fits => "fits",
+            Self::Adjusted => "adjusted",
+            Self::Unknown => "unknown",
+            Self::Refused => "refused",
+        }
+    }
+
     pub fn of(judgement: &Judgement) -> Self {
         match judgement {
             Judgement::NoModel | Judgement::Loaded(_) => Self::Fits,
@@ -50,7 +61,7 @@ pub fn tell(guard: &Guard, judgement: &Judgement, occasion: Occasion) {
     {
         terminal::say_styled(breakdown::tables(judged));
     }
-    summary::lines(guard, judgement, occasion).iter().for_each(terminal::say);
+    summary::lines(guard.typed.name(), judgement, occasion).iter().for_each(terminal::say);
 }
 
 /// One plain line for each change, as in `context 32768 → 17408`. Free of secrets.

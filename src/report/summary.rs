@@ -1,7 +1,7 @@
 //! The verdict in a few lines: what the command needs, what changed, and what would help.
 
 use super::subject;
-use crate::guard::{Guard, Judged, Judgement, changes};
+use crate::guard::{Judged, Judgement, changes};
 use crate::note::Note;
 use crate::plan::{Demand, Margin, Outlook, Plan, Refusal};
 use crate::request::{ModelUse, Request, Settings, Usage};
@@ -14,8 +14,8 @@ pub enum Occasion {
     Check,
 }
 
-pub fn lines(guard: &Guard, judgement: &Judgement, occasion: Occasion) -> Vec<String> {
-    let name = guard.typed.name();
+/// `name` is the program's.
+pub fn lines(name: &str, judgement: &Judgement, occasion: Occasion) -> Vec<String> {
     match (judgement, occasion) {
         (Judgement::NoModel, Occasion::Check) => vec!["this command loads no model".into()],
         (Judgement::Loaded(model), Occasion::Check) => vec![format!("{model} is already loaded, wholly on the GPU")],
