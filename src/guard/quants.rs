@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use regex_lite::Regex;
-
 use super::Judged;
+use crate::model::file_name::{gguf_stem, without_quant};
 use crate::plan::{Keep, Knob};
 use crate::request::{GpuUse, Settings, Usage};
 use crate::size::{MIB, Size};
@@ -66,28 +65,21 @@ fn largest_ratio(judged: &Judged, usage: &Usage) -> Option<f64> {
 
 /// The size of `file` with its shards, and the first file and size of each other quant of the same model beside it.
 fn family(file: &Path) -> (Option<u64>, Vec<(String, u64)>) {
-    let shard = Regex::new(r"(?i)(-\d{5}-of-\d{5})?\.gguf$").expect("a valid pattern");
-    let quant = Regex::new(r"(?i)[-._](ud-|i1-)?(i?q\d(_[a-z0-9]{1,2})*|tq\d_\d|b?f16|f32|mxfp4(_moe)?)$")
-        .expect("a valid pattern");
     let own_name = file.file_name().unwrap_or_default().to_string_lossy();
-    let own_stem = shard.replace(&own_name, "");
-    let model = quant.replace(&own_stem, "").to_lowercase();
+    let own_stem = gguf_stem(&own_name).unwrap_or(&own_name);
+    let model = without_quant(own_stem);
 
     let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut quants: BTreeMap<String, (String, u64)> = BTreeMap::new();
     for entry in folder.read_dir().into_iter().flatten().flatten().take(MOST_FILES) {
         let name = entry.file_name().to_string_lossy().into_owned();
-        if !name.to_lowercase().starts_with(&model) || !shard.is_match(&name) {
-            continue;
-        }
-        let stem = shard.replace(&name, "").into_owned();
-        if quant.replace(&stem, "").to_lowercase() == model {
-            let (first, bytes) = quants.entry(stem).or_insert((name.clone(), 0));
+        if let Some(stem) = gguf_stem(&name).filter(|stem| without_quant(stem) == model) {
+            let (first, bytes) = quants.entry(stem.into()).or_insert((name.clone(), 0));
             *first = name.min(first.clone());
             *bytes += entry.path().metadata().map_or(0, |file| file.len());
         }
     }
     // A header with no weights behind it says nothing by its size.
-    let own = quants.remove(own_stem.as_ref()).map(|(_, bytes)| bytes).filter(|&bytes| bytes > 64 * MIB);
+    let own = quants.remove(own_stem).map(|(_, bytes)| bytes).filter(|&bytes| bytes > 64 * MIB);
     (own, quants.into_values().collect())
 }

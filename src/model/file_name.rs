@@ -31,6 +31,25 @@ pub fn gguf_stem(name: &str) -> Option<&str> {
     Some(Shard::named(name).map_or(whole, |shard| shard.stem))
 }
 
+/// What all quants of one model share: `qwen3-8b` for the stem `Qwen3-8B-UD-Q4_K_XL`.
+pub fn without_quant(stem: &str) -> String {
+    let mut name = stem.to_lowercase();
+    let start = name.match_indices(['-', '.', '_']).map(|(at, _)| at).find(|at| is_quant(&name[at + 1..]));
+    name.truncate(start.unwrap_or(name.len()));
+    name
+}
+
+fn is_quant(text: &str) -> bool {
+    // Publishers mark their own recipes so.
+    let text = text.strip_prefix("ud-").or_else(|| text.strip_prefix("i1-")).unwrap_or(text);
+    let mut parts = text.split('_');
+    let is_suffix = |part: &str| (1..=3).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    match parts.next().unwrap_or_default().as_bytes() {
+        [b'q', bits] | [b'i' | b't', b'q', bits] => bits.is_ascii_digit() && parts.all(is_suffix),
+        _ => matches!(text, "f16" | "bf16" | "f32" | "mxfp4" | "mxfp4_moe"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -40,5 +59,14 @@ mod tests {
         assert_eq!(Shard::named("a/m-00001-of-00012.gguf").unwrap().sibling(12), "a/m-00012-of-00012.gguf");
         assert_eq!(Shard::named("model-1-of-000002.bin").unwrap().sibling(2), "model-2-of-000002.bin");
         assert!(["m.gguf", "best-of-3.gguf", "a-1-of-many.gguf"].iter().all(|name| Shard::named(name).is_none()));
+    }
+
+    #[test]
+    fn quants_of_one_model_share_a_name() {
+        for name in ["Q3-8B-UD-Q4_K_XL.gguf", "q3-8b.i1-IQ2_XXS.GGUF", "Q3-8B_BF16-00001-of-00002.gguf", "Q3-8B.gguf"] {
+            assert_eq!(without_quant(gguf_stem(name).unwrap()), "q3-8b", "{name}");
+        }
+        assert_eq!(without_quant("m-Q4_K_M-tuned"), "m-q4_k_m-tuned");
+        assert_eq!(gguf_stem("m-00001-of-00002.safetensors"), None);
     }
 }

@@ -10,6 +10,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{Assignment, Loss, Options, Problem, SETTINGS, Shape, values};
+use crate::model::file_name::gguf_stem;
 use crate::size::MIB;
 use crate::{files, watch};
 
@@ -220,11 +221,9 @@ fn reworded(message: &str) -> String {
 /// its shard's number may be left out.
 fn names(pattern: &str, model: &str) -> bool {
     let model = model.trim_end_matches('/').to_lowercase();
-    let stem = model.strip_suffix(".gguf");
-    let unsharded = stem.and_then(|stem| Some(stem.rsplit_once("-00001-of-")?.0));
     let is_named =
         |name: &str| matches(pattern, name) || name.rsplit_once('/').is_some_and(|(_, last)| matches(pattern, last));
-    [Some(model.as_str()), stem, unsharded].into_iter().flatten().any(is_named)
+    [Some(model.as_str()), model.strip_suffix(".gguf"), gguf_stem(&model)].into_iter().flatten().any(is_named)
 }
 
 /// `*` stands for any text. Every other character is itself, since names hold dots, brackets and slashes.
