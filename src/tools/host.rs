@@ -33,6 +33,6 @@ impl Host<'_> {
     }
 
     pub fn hub(&self) -> Hub {
-        Hub::new(self.env, self.network_timeout)
+        Hub::new(self.env, self.network_timeout).remembering()
     }
 }

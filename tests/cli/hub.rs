@@ -2,6 +2,8 @@
 
 use std::io::Read;
 use std::os::unix::fs::symlink;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use insta::assert_snapshot;
@@ -11,6 +13,7 @@ use vramguard::internals::{CacheLayout, Env, GIB, Hub, KIB, MIB, Source};
 use crate::support::Sandbox;
 use crate::support::fake_tool::FakeTool;
 use crate::support::gguf::Gguf;
+use crate::support::process::{Running, llama_on};
 use crate::support::server::{Reply, Request, Server};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -197,7 +200,7 @@ fn the_token_goes_to_the_hub_and_nowhere_else() {
     let tokens = |server: &Server| -> Vec<String> {
         server.requests().iter().map(|request| request.header("Authorization").unwrap_or("none").into()).collect()
     };
-    assert_eq!(tokens(&hub), ["Bearer hf_stored"; 2]);
+    assert_eq!(tokens(&hub), ["Bearer hf_stored"; 6]);
     assert_eq!(tokens(&storage), ["none"; 4]);
 }
 
@@ -261,4 +264,61 @@ fn a_listing_is_followed_to_its_last_page() {
     });
     let repo = Hub::new(&env(&Sandbox::new(), &server), TIMEOUT).repo("org/model", None).unwrap();
     assert_eq!(repo.files().unwrap(), ["a", "b"]);
+}
+
+#[test]
+fn each_range_is_asked_of_the_original_url() {
+    let server = Server::start(|request| {
+        let signed = format!("/blob?for={}", request.header("Range").unwrap());
+        match request.path.as_str() {
+            "/m.gguf" => Reply::redirect(&signed),
+            path if path == signed => Reply::file(&pattern(MIB), MIB, request.range()),
+            _ => Reply::new(403, ""),
+        }
+    });
+    let mut read = Vec::new();
+    remote(&server).open().unwrap().reader.read_to_end(&mut read).unwrap();
+    assert!(read == pattern(MIB));
+}
+
+#[test]
+fn a_file_that_is_opened_again_is_fetched_only_beyond_what_was_read() {
+    let server = Server::start(|request| Reply::file(&pattern(MIB), MIB, request.range()));
+    let source = remote(&server);
+    for (length, requests) in [(1000, 1), (500, 1), (100_000, 2), (100_000, 2)] {
+        let mut read = vec![0; length];
+        source.open().unwrap().reader.read_exact(&mut read).unwrap();
+        assert!(read == pattern(length as u64));
+        assert_eq!(server.requests().len(), requests);
+    }
+}
+
+#[test]
+fn a_launch_that_waits_asks_the_hub_once() {
+    let (header, size) = (Gguf::llama_8b().header(), Gguf::llama_8b().size());
+    let is_down = Arc::new(AtomicBool::new(false));
+    let fails = is_down.clone();
+    let server = Server::start(move |request| match request.range() {
+        _ if fails.load(Ordering::SeqCst) => Reply::new(503, ""),
+        None => listing(&["m-Q4_K_M.gguf"]),
+        range => Reply::file(&header, size, range),
+    });
+    let (mut sandbox, tool) = llama_on("3090", "");
+    sandbox.unset("HF_HUB_OFFLINE").set("HF_ENDPOINT", server.url());
+    sandbox.hold(1, 0, 18_000);
+    let mut waiting = Running::start(&sandbox, "vramguard --wait 600 llama-server -hf org/model -c 32768 -ngl 99");
+    waiting.wait_for_line(" to come free; ");
+    let asked = server.requests().len();
+    is_down.store(true, Ordering::SeqCst);
+    sandbox.release();
+    assert!(waiting.wait().success());
+    assert_eq!((tool.runs().len(), server.requests().len()), (1, asked));
+}
+
+#[test]
+fn a_repository_with_a_preset_is_a_router_and_runs_as_typed() {
+    let (mut sandbox, _server) = with_hub(|_| listing(&["m-Q4_K_M.gguf", "preset.ini"]));
+    let tool = FakeTool::install(&mut sandbox, "llama-server");
+    assert_snapshot!(sandbox.run("llama-server -hf org/model").stderr, @"vramguard: running llama-server as typed, unchecked: org/model has a preset.ini, so it starts as a router and loads on demand");
+    assert_eq!(tool.runs(), ["-hf org/model"]);
 }

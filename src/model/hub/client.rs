@@ -10,6 +10,7 @@ use ureq::Body;
 use ureq::http::header::{AUTHORIZATION, LOCATION, RANGE};
 use ureq::http::{HeaderName, Response, StatusCode, Uri};
 
+use super::fetched::Fetched;
 use crate::http;
 
 const MAX_REDIRECTS: usize = 10;
@@ -38,6 +39,7 @@ pub struct Client {
     /// With no slash at its end.
     pub endpoint: String,
     pub offline: bool,
+    pub fetched: Arc<Fetched>,
     token: Option<String>,
     deadline: Arc<Deadline>,
     agent: OnceLock<ureq::Agent>,
@@ -50,9 +52,15 @@ pub struct Answer {
 }
 
 impl Client {
-    pub fn new(endpoint: &str, token: Option<&str>, offline: bool, deadline: Arc<Deadline>) -> Self {
+    pub fn new(
+        endpoint: &str,
+        token: Option<&str>,
+        offline: bool,
+        deadline: Arc<Deadline>,
+        fetched: Arc<Fetched>,
+    ) -> Self {
         let token = token.map(str::trim).filter(|token| !token.is_empty()).map(String::from);
-        Self { endpoint: endpoint.into(), offline, token, deadline, agent: OnceLock::new() }
+        Self { endpoint: endpoint.into(), offline, fetched, token, deadline, agent: OnceLock::new() }
     }
 
     /// Follows redirects itself, to decide at each step whether the token goes along.

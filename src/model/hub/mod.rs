@@ -1,16 +1,18 @@
 //! Hugging Face repositories and model URLs: the local caches first, then the network.
 
 mod client;
+mod fetched;
 mod folders;
 mod llama;
 mod remote;
 mod repo;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Result;
 use client::{Client, Deadline};
+use fetched::Fetched;
 pub use llama::CacheLayout;
 pub use remote::Remote;
 pub use repo::Repo;
@@ -30,6 +32,7 @@ pub struct Hub {
     pub token: Option<String>,
     env: Env,
     deadline: Arc<Deadline>,
+    fetched: Arc<Fetched>,
 }
 
 impl Hub {
@@ -37,7 +40,20 @@ impl Hub {
     pub fn new(env: &Env, timeout: Duration) -> Self {
         let is_on = |value: &str| ["1", "on", "yes", "true"].iter().any(|on| value.eq_ignore_ascii_case(on));
         let offline = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].iter().any(|name| env.text(name).is_some_and(is_on));
-        Self { offline, token: None, env: env.clone(), deadline: Arc::new(Deadline::new(timeout)) }
+        Self {
+            offline,
+            token: None,
+            env: env.clone(),
+            deadline: Arc::new(Deadline::new(timeout)),
+            fetched: Arc::default(),
+        }
+    }
+
+    /// Shares what it fetches with every other such hub, until the process ends. A launch that waits for room then reads
+    /// a header once, and a later fault of the network cannot undo its verdict.
+    pub fn remembering(self) -> Self {
+        static FETCHED: LazyLock<Arc<Fetched>> = LazyLock::new(Arc::default);
+        Self { fetched: FETCHED.clone(), ..self }
     }
 
     /// A repository as Hugging Face's own libraries find it. The default revision is `main`.
@@ -55,6 +71,6 @@ impl Hub {
         let stored = || files::read_text(&folders::token_file(&self.env)?, TOKEN_LIMIT).ok();
         let in_env = || self.env.text("HF_TOKEN").or_else(|| self.env.text("HUGGING_FACE_HUB_TOKEN")).map(String::from);
         let token = self.token.clone().or_else(in_env).or_else(stored);
-        Arc::new(Client::new(endpoint, token.as_deref(), self.offline, self.deadline.clone()))
+        Arc::new(Client::new(endpoint, token.as_deref(), self.offline, self.deadline.clone(), self.fetched.clone()))
     }
 }

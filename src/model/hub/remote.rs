@@ -10,6 +10,7 @@ use ureq::http::StatusCode;
 use ureq::http::header::CONTENT_RANGE;
 
 use super::client::{Answer, Client, origin};
+use super::fetched::Start;
 use crate::model::source::Opened;
 use crate::secrets;
 use crate::size::{KIB, LARGEST, MIB};
@@ -67,18 +68,29 @@ impl Remote {
         if self.client.offline {
             return Ok(false);
         }
-        let answer = self.client.get(&self.url, Some(&(0..1)))?;
-        match answer.response.status() {
-            StatusCode::NOT_FOUND => Ok(false),
-            StatusCode::RANGE_NOT_SATISFIABLE => Ok(true),
-            _ => self.client.accept(answer).map(|_| true),
-        }
+        self.client.fetched.existence.get_or_fetch(&self.url, || {
+            let answer = self.client.get(&self.url, Some(&(0..1)))?;
+            match answer.response.status() {
+                StatusCode::NOT_FOUND => Ok(false),
+                StatusCode::RANGE_NOT_SATISFIABLE => Ok(true),
+                _ => self.client.accept(answer).map(|_| true),
+            }
+        })
     }
 
+    /// The network is asked only for what lies beyond the part that was read before.
     pub fn open(&self) -> Result<Opened> {
-        let body = Box::new(io::empty());
-        let mut reader = Ranges { remote: self.clone(), body, position: 0, end: 0, length: 0, requests: 0 };
-        reader.fetch()?;
+        let known = self.client.fetched.starts.lock().get(&self.url).cloned();
+        let is_new = known.is_none();
+        let Start { bytes, length } = known.unwrap_or_default();
+        let (end, body) = (bytes.len() as u64, Box::new(io::Cursor::new(bytes)));
+        let mut reader =
+            Ranges { remote: self.clone(), body, position: 0, end, length, requests: usize::from(!is_new) };
+        if is_new {
+            reader.fetch()?;
+            let start = Start { bytes: Vec::new(), length: reader.length };
+            self.client.fetched.starts.lock().insert(self.url.clone(), start);
+        }
         Ok(Opened { length: reader.length, reader: Box::new(reader) })
     }
 }
@@ -109,6 +121,7 @@ impl Ranges {
     fn fetch(&mut self) -> Result<()> {
         let client = self.remote.client.clone();
         let size = RANGES[self.requests.min(RANGES.len() - 1)];
+        // The hub signs a redirect for one range only, so each request starts again from the original URL.
         let answer = client.get(&self.remote.url, Some(&(self.position..self.position + size)))?;
         self.requests += 1;
         // Only an empty file has no first byte.
@@ -117,8 +130,6 @@ impl Ranges {
         }
         let answer = client.accept(answer)?;
         let extent = extent(&answer)?;
-        // The next range goes straight to where the redirects led.
-        self.remote.url = answer.url;
         self.body = Box::new(answer.response.into_body().into_reader());
         let (first, end, length) = match extent {
             Some(extent) => extent,
@@ -156,6 +167,11 @@ impl Ranges {
         let mut rest = self.body.by_ref().take(self.end - self.position);
         let count = rest.read(buffer).map_err(|error| self.remote.client.explain(error))?;
         ensure!(count > 0, "the server broke off");
+        let mut starts = self.remote.client.fetched.starts.lock();
+        let known = starts.get_mut(&self.remote.url).map(|start| &mut start.bytes);
+        if let Some(bytes) = known.filter(|bytes| bytes.len() as u64 == self.position) {
+            bytes.extend(&buffer[..count]);
+        }
         self.position += count as u64;
         Ok(count)
     }

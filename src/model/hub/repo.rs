@@ -91,7 +91,12 @@ impl Repo {
     pub(super) fn listed_files(&self) -> Result<Vec<String>> {
         ensure!(!self.client.offline, "{}: not downloaded, and offline mode is on", self.id);
         let endpoint = &self.client.endpoint;
-        let mut url = format!("{endpoint}/api/models/{}/tree/{}?recursive=true", self.id, self.escaped_revision());
+        let url = format!("{endpoint}/api/models/{}/tree/{}?recursive=true", self.id, self.escaped_revision());
+        self.client.fetched.listings.get_or_fetch(&url, || self.list_pages(url.clone()))
+    }
+
+    fn list_pages(&self, mut url: String) -> Result<Vec<String>> {
+        let endpoint = &self.client.endpoint;
         let mut names = Vec::new();
         for _ in 0..MAX_PAGES {
             let next =
