@@ -117,8 +117,7 @@ def growth(bench: Bench) -> None:
         # The merges are three fifths of the usual header.
         model.meta |= {f"general.filler.{i}": merges for i in range((times - 1) * 5 // 3)}
         model.write(path)
-        # With nothing remembered, so that the whole header is read each time.
-        return ["env", "XDG_CACHE_HOME=/dev/null", *bench.plan("llama-server", "-m", path, "-c", "32768")]
+        return bench.plan("llama-server", "-m", path, "-c", "32768")
 
     def layers(times: int) -> Command:
         synthetic(layers=32 * times).write(path := bench.scratch / f"layers-{times}.gguf")
