@@ -5,7 +5,7 @@ pub use crate::env::Env;
 pub use crate::estimate::ggml::{Load, Override, Spread, Tensors};
 pub use crate::guard::{Circumstances, Guard, Judged, Judgement};
 pub use crate::machine::Gpu;
-pub use crate::model::gguf::parse as parse_gguf;
+pub use crate::model::gguf::{parse as parse_gguf, read as read_gguf};
 pub use crate::model::hub::{CacheLayout, Hub};
 pub use crate::model::source::Source;
 pub use crate::options::{Mode, SETTINGS, Sources};

@@ -1,8 +1,10 @@
 //! Feeds an input to one family of parsers, named by `FUZZ_PARSER`, and carries it through to a report.
 //!
 //! An input is a command and then the contents of files, divided by a line `===`. The command has a word, or a
-//! variable as `$NAME=value`, on each line.
+//! variable as `$NAME=value`, on each line. For the family `hub`, each further part is one whole HTTP answer.
 #![no_main]
+
+mod hub;
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -27,7 +29,8 @@ struct Parser {
     files: &'static [&'static str],
 }
 
-static PARSERS: [Parser; 9] = [
+static PARSERS: [Parser; 10] = [
+    Parser { name: "hub", command: "", files: &[] },
     Parser { name: "gguf", command: "llama-server -m fuzzed.gguf", files: &["fuzzed.gguf"] },
     Parser { name: "llama", command: SERVER, files: &[".config/llama.cpp/config.ini", "help"] },
     Parser { name: "kobold", command: "koboldcpp", files: &["fuzzed.kcpps"] },
@@ -72,6 +75,10 @@ static PARSER: LazyLock<&Parser> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut parts = divided(input);
+    if PARSER.name == "hub" {
+        hub::ask(parts.skip(1));
+        return;
+    }
     let mut lines = parts.next().unwrap_or_default().split(|&byte| byte == b'\n').collect::<Vec<_>>();
     lines.retain(|line| !line.is_empty() && !line.contains(&0));
     PARSER.files.iter().for_each(|name| write(name, parts.next().unwrap_or_default()));

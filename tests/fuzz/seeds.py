@@ -48,7 +48,28 @@ def manifest() -> str:
     return json.dumps({"schemaVersion": 2, "layers": layers})
 
 
+def answer(status: int, body: bytes = b"", field: str = "Accept-Ranges: bytes") -> bytes:
+    return f"HTTP/1.1 {status} -\r\n{field}\r\nConnection: close\r\n\r\n".encode() + body
+
+
+def hub_answers() -> Iterator[Seed]:
+    def listing(*names: str) -> bytes:
+        return json.dumps([{"type": "file", "path": name} for name in names]).encode()
+
+    def part(file: bytes, first: int, end: int) -> bytes:
+        return answer(206, file[first:end], f"Content-Range: bytes {first}-{end - 1}/4000000000")
+
+    model, projector = header("qwen2.5-0.5b-Q8_0", 1), header("mmproj-gemma-3-12b-F16", 1)[:2000]
+    first_page = answer(200, listing("a/m-Q4_K_M-00001-of-00002.gguf"), 'Link: </2>; rel="next"')
+    ranges = part(model, 0, 100), answer(302, field="Location: blob?signed"), part(model, 100, len(model))
+    yield "", first_page, answer(200, listing("mmproj-F16.gguf")), *ranges, answer(200, projector)
+    yield "", answer(200, listing("é m.gguf")), answer(200, model, f"Content-Length: {len(model)}")
+    yield "", answer(200, listing("m-Q8_0.gguf")), answer(200, b"4\r\nGGUF\r\n0\r\n\r\n", "Transfer-Encoding: chunked")
+    yield "", answer(200, listing("m.gguf", "mmproj.gguf")), answer(416), answer(429)
+
+
 def seeds() -> Iterator[tuple[str, Seed]]:
+    yield from (("hub", seed) for seed in hub_answers())
     for name in models.MODELS:
         yield "gguf", ("-c 32768 -ngl 99 $VRAMGUARD_VRAM=3G,2G", header(name, 4))
     yield "gguf", ("-m model.gguf --mmproj fuzzed.gguf", header("mmproj-gemma-3-12b-F16", 1))
