@@ -66,7 +66,7 @@ fn add_card(sandbox: &Sandbox) -> String {
     device
 }
 
-fn add_apu(sandbox: &Sandbox, vram: u64, gtt: u64) {
+pub fn add_apu(sandbox: &Sandbox, vram: u64, gtt: u64) {
     let device = add_radeon(sandbox, 128, "0000:c5:00.0", 1, [vram, 300, gtt, 1024]);
     sandbox.write(format!("{device}/hwmon/hwmon4/in1_label"), "vddnb\n");
 }

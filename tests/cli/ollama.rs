@@ -2,6 +2,7 @@
 
 mod fairness;
 mod headroom;
+mod memory;
 mod mistakes;
 mod naming;
 mod run;

@@ -42,7 +42,8 @@ impl HolderKind {
     pub fn of(holder: &Holder, servers: &[Server], root: &Root) -> Self {
         let Some(command) = root.command_line(holder.pid) else { return Self::Hidden };
         let server = servers.iter().rfind(|server| server.owns(holder.pid));
-        if is_ollama_runner(&command) {
+        let is_ollamas_child = root.parent(holder.pid).is_some_and(|pid| root.is_named(pid, "ollama"));
+        if is_ollama_runner(&command) || (is_ollamas_child && holder.name == "llama-server") {
             let has_server = root.parent(holder.pid).is_none_or(|pid| root.process_name(pid).contains("ollama"));
             if has_server || server.is_some() { Self::Ollama } else { Self::Orphan("Ollama") }
         } else if let Some(server) = server {

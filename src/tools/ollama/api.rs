@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use ureq::http::{Response, StatusCode};
 
-use super::blobs::Blobs;
+use super::blobs::{Blobs, Shards};
 use super::listing::{self, Keys, ListedTensor};
 use super::name::Name;
 use super::release::Release;
@@ -92,7 +92,7 @@ impl Client {
 
     /// The path of a model's file, as the server sees it.
     pub fn blob(&self, name: &Name) -> Option<PathBuf> {
-        Some(self.describe(name).ok()?.files()?.model)
+        Some(self.describe(name).ok()?.files()?.first_file())
     }
 
     fn describe(&self, name: &Name) -> Result<Description> {
@@ -134,7 +134,7 @@ impl Description {
             Some(Err(error)) if self.tensors.is_none() => return Err(error),
             _ => self.listed()?,
         };
-        let blob = files.map(|files| files.model).unwrap_or_default();
+        let blob = files.map(|files| files.first_file()).unwrap_or_default();
         Ok(Some(Installed {
             name: name.clone(),
             aliases: Vec::new(),
@@ -145,10 +145,10 @@ impl Description {
     }
 
     /// The Modelfile names the model's file, then any projector's, before any text of its author's.
-    fn files(&self) -> Option<Parts<PathBuf>> {
+    fn files(&self) -> Option<Parts<Shards>> {
         let head = || self.modelfile.lines().take_while(|line| !line.starts_with("TEMPLATE "));
-        let named = |word| head().filter_map(move |line| line.strip_prefix(word)).map(PathBuf::from);
-        let mut sources = named("FROM ").filter(|path| path.is_absolute());
+        let named = |word| head().filter_map(move |line| line.strip_prefix(word)).map(|path| vec![PathBuf::from(path)]);
+        let mut sources = named("FROM ").filter(|files| files[0].is_absolute());
         Some(Parts {
             model: sources.next()?,
             projector: sources.next(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::thread;
 
@@ -14,15 +14,16 @@ use crate::model::{Model, gguf};
 /// Reading a header is mostly skipping its tokenizer, which keeps a core busy.
 const MOST_READERS: usize = 4;
 
-pub struct Blobs(HashMap<PathBuf, Result<Rc<Model>>>);
+/// The files of one GGUF, of which most have only one.
+pub type Shards = Vec<PathBuf>;
+
+pub struct Blobs(HashMap<Shards, Result<Rc<Model>>>);
 
 impl Blobs {
-    pub fn read<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
+    pub fn read<'a>(paths: impl Iterator<Item = &'a Shards>) -> Self {
         let paths = Vec::from_iter(paths.cloned().collect::<BTreeSet<_>>());
         let readers = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_READERS);
-        let read = |share: &[PathBuf]| -> Vec<_> {
-            share.iter().map(|path| gguf::read(&Source::File(path.clone()), &[])).collect()
-        };
+        let read = |share: &[Shards]| -> Vec<_> { share.iter().map(|shards| read_one(shards)).collect() };
         let models: Vec<_> = thread::scope(|scope| {
             let mut shares = paths.chunks(paths.len().div_ceil(readers).max(1));
             let own = shares.next().unwrap_or_default();
@@ -36,8 +37,17 @@ impl Blobs {
         Self(paths.into_iter().zip(models.into_iter().map(|model| model.map(Rc::new))).collect())
     }
 
-    pub fn get(&self, path: &Path) -> Result<Rc<Model>> {
-        let model = self.0.get(path).with_context(|| format!("{}: not read", path.display()))?;
+    pub fn get(&self, shards: &Shards) -> Result<Rc<Model>> {
+        let model = self.0.get(shards).context("its file was not read")?;
         model.as_ref().cloned().map_err(|error| anyhow!("{error:#}"))
+    }
+}
+
+fn read_one(shards: &Shards) -> Result<Model> {
+    let sources: Vec<_> = shards.iter().cloned().map(Source::File).collect();
+    match &sources[..] {
+        [] => Err(anyhow!("it has no file")),
+        [only] => gguf::read(only, &[]),
+        [first, others @ ..] => gguf::read_with_shards(first, others, &[]),
     }
 }

@@ -3,8 +3,8 @@
 use crate::command::CommandLine;
 
 /// The flags of `run` whose value may be the next word. Flags may also come before the subcommand.
-const VALUE_FLAGS: [&str; 8] =
-    ["--keepalive", "--format", "--dimensions", "--width", "--height", "--steps", "--seed", "--negative"];
+const VALUE_FLAGS: [&str; 9] =
+    ["--keepalive", "--format", "--dimensions", "--width", "--height", "--steps", "--seed", "--negative", "--runner"];
 
 /// With one of these, Ollama prints something and exits.
 const PRINTING_FLAGS: [&str; 4] = ["-h", "--help", "-v", "--version"];
@@ -49,6 +49,7 @@ mod tests {
             ("ollama start", Subcommand::Serve),
             ("ollama run m why is the sky blue", Subcommand::Run("m")),
             ("ollama --verbose run --keepalive 5m --format=json --think m", Subcommand::Run("m")),
+            ("ollama run --runner llamacpp m", Subcommand::Run("m")),
             ("ollama run -- m --help", Subcommand::Run("m")),
             ("ollama run m --help", Subcommand::Other),
             ("ollama serve -h", Subcommand::Other),

@@ -1,6 +1,6 @@
 //! A model from the server's listing of its keys and tensors, for when its file is out of reach.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
@@ -28,7 +28,10 @@ pub fn model(keys: &Keys, listed: &[ListedTensor]) -> Result<Model> {
     let mut model = describe(keys, listed.iter().map(tensor).collect::<Result<_>>()?)?;
     // Lists of a value for each block come back empty.
     let is_lost = |value: &Json| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
-    if keys.iter().any(|(key, value)| key.contains(".attention.") && is_lost(value)) || listed.iter().any(is_unnamed) {
+    let lacks_lists = keys.iter().any(|(key, value)| key.contains(".attention.") && is_lost(value));
+    let all_tensors = keys.get("split.tensors.count").and_then(Json::as_u64).unwrap_or(0);
+    ensure!(all_tensors <= listed.len() as u64, "its files are out of reach, and the server describes only one shard");
+    if lacks_lists || listed.iter().any(is_unnamed) {
         model.doubt.get_or_insert_with(|| "its file is out of reach, and the server describes it only in part".into());
     }
     Ok(model)

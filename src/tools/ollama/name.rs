@@ -3,6 +3,8 @@
 use std::fmt;
 
 const DEFAULT_HOST: &str = "registry.ollama.ai";
+/// The same registry, as 0.40 writes it.
+const DEFAULT_HOST_ALIAS: &str = "ollama.com";
 const DEFAULT_NAMESPACE: &str = "library";
 const DEFAULT_TAG: &str = "latest";
 
@@ -24,10 +26,18 @@ impl Name {
         Self::from_parts([from_right.next().unwrap_or(DEFAULT_HOST), namespace, model, tag])
     }
 
-    pub fn from_parts(parts: [&str; 4]) -> Option<Self> {
+    pub fn from_parts(mut parts: [&str; 4]) -> Option<Self> {
+        if parts[0].eq_ignore_ascii_case(DEFAULT_HOST_ALIAS) {
+            parts[0] = DEFAULT_HOST;
+        }
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
         let is_valid = |part: &&str| part.starts_with(is_word) && part.chars().all(|c| is_word(c) || "-.:".contains(c));
         parts.iter().all(is_valid).then(|| Self { parts: parts.map(str::to_owned) })
+    }
+
+    /// The same for equal names, and their order.
+    pub fn key(&self) -> [String; 4] {
+        self.parts.each_ref().map(|part| part.to_ascii_lowercase())
     }
 
     /// Whether the two differ in no more than the tag.
@@ -66,6 +76,7 @@ mod tests {
         for (typed, shown) in [
             ("llama3.1", "llama3.1:latest"),
             ("https://registry.ollama.ai/library/qwen3:14b", "qwen3:14b"),
+            ("ollama.com/library/qwen3:14b", "qwen3:14b"),
             ("qwen3:14b:local", "qwen3:14b"),
             ("me/model", "me/model:latest"),
             ("hf.co/Me/Repo-GGUF:Q4_K_M", "hf.co/Me/Repo-GGUF:Q4_K_M"),

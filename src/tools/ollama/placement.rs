@@ -19,7 +19,7 @@ impl Loader for Runner {
             overlooked: vec![0; gpus],
         };
         let mut first = self.first_layer(&run);
-        for ((&gpu, used), count) in self.server.filling_order.iter().zip(uses).zip(counts) {
+        for ((&gpu, used), count) in self.filling_order.iter().zip(uses).zip(counts) {
             let range = first..first + count as usize;
             first = range.end;
             let fixed = self.fixed_demand(&run, gpu, &used);
@@ -77,9 +77,9 @@ impl Runner {
 
     /// The layers for each GPU, in the order of filling.
     fn divide(&self, run: &Settings, spread: bool) -> Vec<u32> {
-        let (gpus, order) = (&self.server.gpus, &self.server.filling_order);
+        let (gpus, order) = (&self.server.gpus, &self.filling_order);
         let is_server = self.engine == RunnerKind::LlamaServer;
-        if gpus.len() < 2 || run.gpu_layers == 0 || (is_server && self.takes_one_gpu(run.context, spread)) {
+        if order.len() < 2 || run.gpu_layers == 0 || (is_server && self.takes_one_gpu(run.context, spread)) {
             return vec![run.gpu_layers];
         }
         let all = self.shape.layers();
@@ -99,7 +99,7 @@ impl Runner {
             sizes[all - 1] += loose;
         }
         let placed = &sizes[self.first_layer(run)..][..run.gpu_layers as usize];
-        layout::divide(placed, &rooms, if spread || is_server { gpus.len() } else { 1 })
+        layout::divide(placed, &rooms, if spread || is_server { order.len() } else { 1 })
     }
 
     /// The output layer is the first to stay behind, then the leading blocks.

@@ -7,6 +7,7 @@ use super::address::Address;
 use super::command::Subcommand;
 use crate::command::CommandLine;
 use crate::env::Env;
+use crate::machine::Holder;
 use crate::os::Root;
 use crate::tools::probe;
 
@@ -20,6 +21,11 @@ pub fn server_environment(port: u16, own: &Env) -> Option<Env> {
     let servers = root.pids().filter(|&pid| is_server(&root, pid));
     let mut environments = servers.filter_map(|pid| of_process(&root, pid).or_else(|| of_service(&root, pid, own)));
     environments.find(|env| Address::of(env).port == port)
+}
+
+/// From 0.30 a runner is a `llama-server`, which only its parent tells from anybody else's.
+pub fn is_runner(holder: &Holder, root: &Root) -> bool {
+    holder.name.starts_with("ollama") || root.parent(holder.pid).is_some_and(|parent| root.is_named(parent, "ollama"))
 }
 
 fn is_server(root: &Root, pid: u32) -> bool {

@@ -17,6 +17,7 @@ use crate::command::CommandLine;
 use crate::env::Env;
 use crate::machine::Machine;
 use crate::note::Note;
+use crate::os::Root;
 use crate::request::{Loader, Origin};
 use crate::size::Size;
 use crate::tools::{Host, Resolved};
@@ -54,9 +55,9 @@ pub fn resolve(command: &CommandLine, model: &str, host: &Host) -> Result<Resolv
     let release = client.release()?;
     notes.extend(mistakes::warnings(release, &env, host.env));
     let machine = host.machine()?;
-    let mut server = Server::new(release, &env, &unloaded(machine, &loaded))?;
+    let mut server = Server::new(release, &env, &unloaded(machine, &loaded, &Root::new(host.env)))?;
     // The client's user can change the model's own context, so it is planned like the server's.
-    let own_context = host.client_context.or(installed.take_context());
+    let own_context = host.client_context.or(installed.parameters.take_context());
     if let Some(context) = own_context.or(same.and_then(|loaded| loaded.context())) {
         (server.settings.context, server.context_origin) = (context, Origin::Typed);
     }
@@ -82,14 +83,14 @@ pub fn resolve(command: &CommandLine, model: &str, host: &Host) -> Result<Resolv
 
 /// The machine once the server has unloaded its models, as it does before it lets one spill.
 /// What `--vram` gives is that already.
-fn unloaded(machine: &Machine, loaded: &[Loaded]) -> Machine {
+fn unloaded(machine: &Machine, loaded: &[Loaded], root: &Root) -> Machine {
     let mut machine = machine.clone();
     if loaded.is_empty() || machine.assumed {
         return machine;
     }
     let mut freed = 0;
     for gpu in &mut machine.gpus {
-        let runners = gpu.holders.extract_if(.., |holder| holder.name.starts_with("ollama"));
+        let runners = gpu.holders.extract_if(.., |holder| process::is_runner(holder, root));
         let bytes = runners.filter_map(|holder| holder.bytes).sum::<u64>().min(gpu.used());
         (gpu.free, freed) = (gpu.free + bytes, freed + bytes);
     }

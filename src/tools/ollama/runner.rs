@@ -8,9 +8,9 @@ use super::guess::Shape;
 use super::name::Name;
 use super::own_engine;
 use super::server::Server;
-use super::store::Installed;
+use super::store::{Installed, Parameters};
 use crate::estimate::ggml::{Draft, Load, Prepared};
-use crate::machine::Gpu;
+use crate::machine::{Gpu, Vendor};
 use crate::model::{Model, TensorRole};
 use crate::request::{
     CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, Settings, USUAL_FIT_MARGIN, Usage, Workload,
@@ -26,8 +26,15 @@ const EMBEDDING_BATCH: u64 = 2048;
 const LEAST_FIT_TARGET: u64 = 256 * MIB;
 
 /// From 0.30 the batch grows with the context if there is room: the batch, the cells that it starts above,
-/// the percentage of free memory that the model may fill, and the bytes that Ollama allows for it.
+/// the percentage of free memory that the model may fill, and the bytes that Ollama allows for it (server/sched.go).
 const LARGER_BATCHES: [(u32, u64, u64, u64); 2] = [(2048, 32_768, 60, 2 * GIB), (1024, 4096, 75, 768 * MIB)];
+
+/// Without flash attention, on CUDA: the batch, the cells that it starts above, and the most that a GPU has free then.
+const SMALLER_BATCH: (u32, u64, u64) = (256, 4096, 8 * GIB);
+
+/// Ollama passes neither `--cache-ram` nor `--ctx-checkpoints`, so each runner has llama-server's defaults.
+const PROMPT_CACHE: u64 = 8 * GIB;
+const CHECKPOINTS: u32 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RunnerKind {
@@ -53,6 +60,8 @@ pub struct Runner {
     pub engine: RunnerKind,
     pub shape: Shape,
     pub server: Rc<Server>,
+    /// The server's GPUs that it may use, in the order of filling.
+    pub filling_order: Vec<usize>,
     batch: Option<u32>,
     /// The weights of its image or audio encoder, in either file.
     encoder_bytes: u64,
@@ -77,7 +86,10 @@ impl Runner {
         let encoder_bytes = encoder_bytes(parts.projector.as_ref().unwrap_or(&parts.model));
         let own_encoder = is_own.then(|| own_engine::adapt(Rc::make_mut(&mut parts.model), encoder_bytes)).flatten();
 
-        let gpus: Vec<Gpu> = server.filling_order.iter().map(|&gpu| server.gpus[gpu].clone()).collect();
+        let is_server = engine == RunnerKind::LlamaServer;
+        let only_gpu = parameters.main_gpu.filter(|&gpu| is_server && gpu < server.gpus.len());
+        let filling_order = only_gpu.map_or_else(|| server.filling_order.clone(), |gpu| vec![gpu]);
+        let gpus: Vec<Gpu> = filling_order.iter().map(|&gpu| server.gpus[gpu].clone()).collect();
         let plain = |model| Load::new(release.llama_build(), model, gpus.clone());
         let mut load = plain(parts.model);
         load.unified = is_own;
@@ -86,13 +98,30 @@ impl Runner {
         load.overrides.extend(is_own.then_some(own_engine::NO_PIPELINE));
         load.full_windows = engine == RunnerKind::LlamaRunner;
         // Before 0.30, Ollama refuses a model whose layers on the CPU outgrow RAM.
-        load.mapped = engine == RunnerKind::LlamaServer;
+        load.mapped = is_server && maps_weights(&parameters, &gpus);
+        if is_server {
+            (load.prompt_cache, load.checkpoints) = (PROMPT_CACHE, CHECKPOINTS);
+        }
         load.embeddings = load.model.is_embedding;
         load.projector = parts.projector;
         load.adapters = parts.adapters;
-        load.draft = parts.draft.filter(|_| engine == RunnerKind::LlamaServer).map(|draft| {
+        let drafted = if is_server { parameters.draft_tokens(parts.draft.is_some()) } else { 0 };
+        // Every draft but DFlash's is run as multi-token prediction (llm/llama_server.go).
+        let predicts = match &parts.draft {
+            Some(draft) => draft.architecture != "dflash",
+            None => load.model.blocks.iter().any(|block| block.predicts),
+        };
+        load.self_draft_tokens = (predicts && drafted > 0).then_some(drafted);
+        load.draft = parts.draft.filter(|_| drafted > 0).map(|draft| {
             let (gpu_layers, gpu_indices) = (draft.layers, (0..gpus.len()).collect());
-            Box::new(Draft { load: plain(draft), gpu_layers, gpu_indices, cache: None, context: None })
+            let cache = Some(CacheTypes::both(CacheType::F16));
+            Box::new(Draft {
+                load: Load { mapped: load.mapped, ..plain(draft) },
+                gpu_layers,
+                gpu_indices,
+                cache,
+                context: None,
+            })
         });
         Self {
             name,
@@ -104,6 +133,7 @@ impl Runner {
             engine,
             shape,
             server: server.clone(),
+            filling_order,
             batch: parameters.batch(),
             encoder_bytes,
             own_encoder,
@@ -170,7 +200,7 @@ impl Runner {
             // The whole input is one batch.
             RunnerKind::LlamaRunner if self.load.embeddings => context,
             RunnerKind::Own { .. } if !self.has_cache() => context,
-            _ => self.batch.or_else(|| self.larger_batch(cells, settings)).unwrap_or(settings.batch).into(),
+            _ => self.batch.or_else(|| self.automatic_batch(cells, settings)).unwrap_or(settings.batch).into(),
         };
         Settings {
             context: cells,
@@ -193,11 +223,16 @@ impl Runner {
         }
     }
 
-    fn larger_batch(&self, cells: u64, settings: &Settings) -> Option<u32> {
-        if self.engine != RunnerKind::LlamaServer || settings.flash == Flash::Off {
+    fn automatic_batch(&self, cells: u64, settings: &Settings) -> Option<u32> {
+        if self.engine != RunnerKind::LlamaServer {
             return None;
         }
         let gpus = if self.takes_one_gpu(cells, settings.split.is_some()) { 1 } else { self.load.gpus.len() };
+        let on_cuda = || self.load.gpus[..gpus].iter().filter(|gpu| gpu.vendor == Vendor::Nvidia);
+        if settings.flash == Flash::Off && on_cuda().next().is_some() {
+            let (batch, above, most_free) = SMALLER_BATCH;
+            return (cells > above && on_cuda().any(|gpu| gpu.free <= most_free)).then_some(batch);
+        }
         let free: u64 = self.load.gpus[..gpus].iter().map(|gpu| gpu.free).sum();
         let predicted = self.shape.predicted(cells);
         let has_room = |percent, extra| predicted <= free / 100 * percent && predicted + extra <= free / 100 * 80;
@@ -231,6 +266,13 @@ impl Runner {
             load.prepare()
         })
     }
+}
+
+/// From 0.30: `appendLoadModeArgs` in llm/llama_server.go, and `disableMmapDefaultReason` in server/sched.go.
+fn maps_weights(parameters: &Parameters, gpus: &[Gpu]) -> bool {
+    let reads_directly = gpus.iter().any(|gpu| gpu.shares_ram && gpu.vendor != Vendor::Apple);
+    let on_cpu = gpus.is_empty() || parameters.gpu_layers() == Some(0);
+    !reads_directly && parameters.use_mmap.unwrap_or(!on_cpu)
 }
 
 fn encoder_bytes(model: &Model) -> u64 {

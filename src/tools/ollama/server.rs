@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail, ensure};
 
 use super::release::Release;
-use super::variables::{self, CONTEXT, FIT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
+use super::variables::{self, CONTEXT, FIT, FIT_TARGET, FLASH, INTEGRATED, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
 use crate::env::Env;
 use crate::estimate::runtime;
 use crate::machine::{Gpu, Machine, Order, Ram, Vendor};
@@ -17,6 +17,9 @@ const LOADED_MODELS_PER_GPU: u32 = 3;
 /// The bundled llama-server inherits these, and they take the placement of every model away from Ollama.
 const PLACING_VARIABLES: [&str; 4] =
     ["LLAMA_ARG_N_GPU_LAYERS", "LLAMA_ARG_N_CPU_MOE", "LLAMA_ARG_CPU_MOE", "LLAMA_ARG_OVERRIDE_TENSOR"];
+
+/// The Radeons of Strix Halo, as libdrm's amdgpu.ids names them.
+const GFX1151: [&str; 3] = ["8060S", "8050S", "8040S"];
 
 /// How llama-server spells it.
 const OFF: [&str; 4] = ["off", "0", "false", "disabled"];
@@ -47,7 +50,8 @@ impl Server {
             bail!("{name} decides where the layers of every model go");
         }
         let on_cpu = variables::text(env, "OLLAMA_LLM_LIBRARY").is_some_and(|library| library.starts_with("cpu"));
-        let gpus = if on_cpu { Vec::new() } else { machine.visible(env, Order::Driver) };
+        let mut gpus = if on_cpu { Vec::new() } else { machine.visible(env, Order::Driver) };
+        gpus.retain(|gpu| !release.has_llama_server() || is_admitted(gpu, env));
         let mut filling_order: Vec<usize> = (0..gpus.len()).collect();
         let held_back: Vec<_> = gpus.iter().enumerate().map(|(index, gpu)| held_back(release, index, gpu)).collect();
         filling_order.sort_by_key(|&gpu| Reverse(gpus[gpu].free.saturating_sub(held_back[gpu])));
@@ -90,6 +94,12 @@ impl Server {
             && !self.release.has_llama_server()
             && default_context(self.release, &self.gpus, headroom) != self.settings.context
     }
+}
+
+/// From 0.30 an integrated GPU is used only if it is Apple's, NVIDIA's or gfx1151 (discover/runner.go).
+fn is_admitted(gpu: &Gpu, env: &Env) -> bool {
+    let by_default = gpu.vendor == Vendor::Nvidia || GFX1151.iter().any(|name| gpu.name.contains(name));
+    !gpu.shares_ram || gpu.vendor == Vendor::Apple || variables::switch(env, INTEGRATED).unwrap_or(by_default)
 }
 
 fn held_back(release: Release, index: usize, gpu: &Gpu) -> u64 {

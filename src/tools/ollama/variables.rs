@@ -10,6 +10,7 @@ pub const CACHE: &str = "OLLAMA_KV_CACHE_TYPE";
 pub const FLASH: &str = "OLLAMA_FLASH_ATTENTION";
 pub const LOADED_MODELS: &str = "OLLAMA_MAX_LOADED_MODELS";
 pub const SPREAD: &str = "OLLAMA_SCHED_SPREAD";
+pub const INTEGRATED: &str = "OLLAMA_IGPU_ENABLE";
 /// Headroom before 0.30, in bytes.
 pub const OVERHEAD: &str = "OLLAMA_GPU_OVERHEAD";
 /// Headroom from 0.30, in MiB.

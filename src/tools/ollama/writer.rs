@@ -9,7 +9,7 @@ use super::{loads, remarks};
 use crate::command::CommandLine;
 use crate::note::Note;
 use crate::plan::{Change, Knob, Outlook, Plan};
-use crate::request::Settings;
+use crate::request::{Origin, Settings};
 use crate::size::MIB;
 use crate::tools::{Job, Rewrite, Writer};
 
@@ -52,6 +52,11 @@ impl Writer for OllamaWriter {
                     .env
                     .extend(assignments.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
             }
+        }
+        let was_automatic = self.server.release.has_llama_server() && self.server.context_origin == Origin::Default;
+        if was_automatic && rewrite.command.env.contains_key(CONTEXT) {
+            let text = format!("with {CONTEXT} set, Ollama no longer retries a failed load with a shorter context");
+            rewrite.notes.push(Note::Info(text));
         }
         if names_variables && self.audience != Audience::Server {
             let text = "the server reads these variables at its start; `vramguard ollama serve` sets them";

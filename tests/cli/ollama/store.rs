@@ -7,6 +7,7 @@ use nix::sys::stat::Mode;
 use serde_json::json;
 
 use super::{LIBRARY, NEW, OLD, blob, check, install, install_layers, machine};
+use crate::support::Sandbox;
 use crate::support::gguf::Gguf;
 
 #[test]
@@ -118,4 +119,81 @@ fn absurd_numbers_overflow_nothing() {
             assert!(notes.contains("huge:latest") && notes.contains("may run out of memory"), "{release} {report}");
         }
     }
+}
+
+/// Stores a blob, and returns its digest.
+fn add_blob(sandbox: &Sandbox, content: &str) -> String {
+    let (digest, path) = blob(sandbox, content);
+    sandbox.write(path, content);
+    digest
+}
+
+/// Installs a model, and takes its manifest away from its name.
+fn unnamed(sandbox: &Sandbox, label: &str, model: &Gguf) -> String {
+    install(sandbox, &format!("{label}:unnamed"), model);
+    let path = sandbox.path(format!("{LIBRARY}/{label}/unnamed"));
+    let digest = add_blob(sandbox, &fs::read_to_string(&path).unwrap());
+    fs::remove_file(path).unwrap();
+    digest
+}
+
+/// Names a manifest as 0.40 does. `name` is `HOST/NAMESPACE/MODEL/TAG`.
+fn link(sandbox: &Sandbox, name: &str, digest: &str) {
+    let path = sandbox.path(".ollama/models/manifests-v2").join(name);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(format!("../../../../blobs/{}", digest.replace(':', "-")), path).unwrap();
+}
+
+fn list(sandbox: &Sandbox, variants: &[(&str, &str)]) -> String {
+    let manifests: Vec<_> =
+        variants.iter().map(|(runner, digest)| json!({ "runner": runner, "digest": digest })).collect();
+    add_blob(sandbox, &json!({ "manifests": manifests }).to_string())
+}
+
+#[test]
+fn the_newer_store_beats_the_older_and_a_list_gives_the_runner_that_is_there() {
+    let sandbox = machine(&["3090"], NEW);
+    let (small, large) = (unnamed(&sandbox, "s", &Gguf::llama_8b()), unnamed(&sandbox, "l", &Gguf::qwen_14b()));
+    let absent = blob(&sandbox, "absent").0;
+    install(&sandbox, "updated:latest", &Gguf::llama_8b());
+    link(&sandbox, "ollama.com/library/updated/latest", &large);
+    link(&sandbox, "box%3A5000/me/m/latest", &large);
+    link(&sandbox, "ollama.com/library/both/latest", &list(&sandbox, &[("ggml", &small), ("llamacpp", &large)]));
+    link(&sandbox, "ollama.com/library/one/latest", &list(&sandbox, &[("llamacpp", &absent), ("ggml", &large)]));
+    link(&sandbox, &format!("ollama.com/library/llamacpp/{}", "a".repeat(64)), &small);
+    for name in ["updated", "box:5000/me/m", "both", "ollama.com/library/one"] {
+        assert_eq!(check(&sandbox, &format!("--model {name}"))["planned"]["layers"], 41, "{name}");
+    }
+    let said = sandbox.run("ollama serve").stderr;
+    assert!(said.contains("4 models") && !said.contains("llamacpp"), "{said}");
+}
+
+#[test]
+fn a_name_that_leads_nowhere_is_told() {
+    let sandbox = machine(&["3090"], NEW);
+    let absent = blob(&sandbox, "absent").0;
+    install(&sandbox, "good:latest", &Gguf::llama_8b());
+    link(&sandbox, "ollama.com/library/empty/latest", &list(&sandbox, &[("llamacpp", &absent)]));
+    link(&sandbox, "ollama.com/library/gone/latest", &absent);
+    let said = sandbox.run("ollama serve").stderr;
+    assert!(said.contains("warning: cannot plan for empty:latest and gone:latest: "), "{said}");
+    assert!(said.contains("none of the manifests that it lists is downloaded"), "{said}");
+}
+
+#[test]
+fn several_model_layers_are_shards() {
+    let sandbox = machine(&["3090"], NEW);
+    install(&sandbox, "whole:latest", &Gguf::llama_8b());
+    Gguf::llama_8b().write_shards(sandbox.path("m"), 3);
+    let layers = [1, 2, 3].map(|number| {
+        let (digest, path) = blob(&sandbox, &format!("shard {number}"));
+        fs::rename(sandbox.path(format!("m-0000{number}-of-00003.gguf")), path).unwrap();
+        json!({ "mediaType": "application/vnd.ollama.image.model", "digest": digest })
+    });
+    sandbox.write(format!("{LIBRARY}/split/latest"), json!({ "layers": layers }).to_string());
+    sandbox.write(format!("{LIBRARY}/short/latest"), json!({ "layers": layers[..2] }).to_string());
+    let weights = |name| check(&sandbox, &format!("--model {name}"))["planned"]["gpus"][0]["weights_bytes"].as_u64();
+    assert_eq!(weights("split"), Some(weights("whole").unwrap()));
+    let said = sandbox.run("ollama serve").stderr;
+    assert!(said.contains("cannot plan for short:latest") && said.contains("3 shards"), "{said}");
 }
