@@ -98,8 +98,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let tool = Tool::of(&command);
     let guard = Guard { executable: None, tool, ..Guard::new(command, &sources, &env) };
     let judgement = guard.judge(&Circumstances::default());
-    report_lines(&guard, &judgement, Occasion::Launch);
-    JsonReport::new(&guard, &judgement);
+    report_lines("tool", &judgement, Occasion::Launch);
+    JsonReport::new(&guard.typed, tool, &judgement);
     if let Judgement::Judged(judged) = &judgement {
         report_tables(judged);
     }
