@@ -13,7 +13,9 @@ use crate::model::source::Source;
 use crate::note::Note;
 use crate::request::BatchLimits;
 
+/// A shortened context is a round number, and so a multiple of the 256 cells in which a cache is allocated.
 pub const CONTEXT_STEP: u64 = 1024;
+/// `n_ubatch` in common/common.h.
 pub const DEFAULT_BATCH: u32 = 512;
 /// Below this, prompts slow down sharply for little memory.
 const LEAST_BATCH: u32 = 128;
