@@ -5,6 +5,7 @@
 #![no_main]
 
 mod hub;
+mod ollama;
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -29,7 +30,7 @@ struct Parser {
     files: &'static [&'static str],
 }
 
-static PARSERS: [Parser; 10] = [
+static PARSERS: [Parser; 11] = [
     Parser { name: "hub", command: "", files: &[] },
     Parser { name: "gguf", command: "llama-server -m fuzzed.gguf", files: &["fuzzed.gguf"] },
     Parser { name: "llama", command: SERVER, files: &[".config/llama.cpp/config.ini", "help"] },
@@ -48,6 +49,7 @@ static PARSERS: [Parser; 10] = [
             ".ollama/models/blobs/sha256-PARAMS",
         ],
     },
+    Parser { name: "ollama-api", command: "ollama run fuzzed", files: &["api/ps", "api/version", "api/show"] },
     Parser { name: "lms", command: "lms load", files: &[".lmstudio/settings.json", "SAVED", "listing"] },
     Parser { name: "config", command: SERVER, files: &[".config/vramguard/config.toml"] },
     Parser {
@@ -138,6 +140,7 @@ fn environment(variables: &[&[u8]]) -> Env {
         ("VRAMGUARD_SYSTEM_ROOT".into(), home.join("root").into()),
         ("XDG_RUNTIME_DIR".into(), home.into()),
         text("HF_HUB_OFFLINE", "1"),
+        text("OLLAMA_HOST", &ollama::ADDRESS),
     ];
     assumed.into_iter().chain(variables.iter().filter_map(pair)).chain(fixed).collect()
 }

@@ -68,6 +68,21 @@ def hub_answers() -> Iterator[Seed]:
     yield "", answer(200, listing("m.gguf", "mmproj.gguf")), answer(416), answer(429)
 
 
+def ollama_answers() -> Iterator[Seed]:
+    model = models.MODELS["qwen2.5-0.5b-Q8_0"]()
+    first_block = [t for t in model.tensors if not t[0].startswith("blk.") or t[0].startswith("blk.0.")]
+    shown = {
+        "modelfile": "FROM /absent\nDRAFT /absent",
+        "parameters": "num_ctx 65536\nnum_gpu 9\nmain_gpu 1\nuse_mmap false\ndraft_num_predict 2",
+        "model_info": {key: value for key, value in model.meta.items() if isinstance(value, str | int)},
+        "projector_info": {"general.architecture": "clip", "general.parameter_count": 400000000},
+        "tensors": [{"name": t[0], "type": "Q8_0", "shape": t[1]} for t in first_block],
+    }
+    for version, name in ("0.17.0", "other:latest"), ("0.40.1", "fuzzed:latest"), ("0.33.0", "other:latest"):
+        loaded = {"models": [{"name": name, "size": 9 << 30, "size_vram": 5 << 30, "context_length": 8192}]}
+        yield "$VRAMGUARD_VRAM=2G,3G", json.dumps(loaded), json.dumps({"version": version}), json.dumps(shown)
+
+
 def seeds() -> Iterator[tuple[str, Seed]]:
     yield from (("hub", seed) for seed in hub_answers())
     for name in models.MODELS:
@@ -91,6 +106,10 @@ def seeds() -> Iterator[tuple[str, Seed]]:
         yield "checkpoint", ("$VRAMGUARD_VRAM=20G,20G -tp 2", json.dumps(config), TENSORS)
     variables = "$OLLAMA_CONTEXT_LENGTH=131072 $OLLAMA_NUM_PARALLEL=2 $OLLAMA_GPU_OVERHEAD=9 $VRAMGUARD_MODEL=fuzzed"
     yield "ollama", (variables, manifest(), '{"num_ctx": 65536, "num_gpu": 9, "num_batch": 1024}')
+    variants = json.dumps({"manifests": [{"runner": "ggml", "digest": f"sha256:{'2' * 64}"}]})
+    yield "ollama", (variables, variants, manifest())
+    yield "ollama", ("$VRAMGUARD_VRAM=3G,9G", manifest(), '{"main_gpu": 1, "use_mmap": false, "draft_num_predict": 3}')
+    yield from (("ollama-api", seed) for seed in ollama_answers())
     fields = [{"key": "llm.load.llama.kCacheQuantizationType", "value": {"checked": True, "value": "q8_0"}}]
     listing = '[INFO]\n[{"modelKey": "model", "path": "user/model/model.gguf"}]'
     loaded = "--exact user/model/model.gguf -c 131072 --gpu 0.5"
