@@ -27,12 +27,13 @@ def write_models(folder: Path) -> list[Path]:
 
 def compare(guard: str, words: list[str], env: Mapping[str, str]) -> str | None:
     """What is wrong, or an empty text if the two agree. `None` if the engine itself rejects the command."""
-    sized = subprocess.run([BIN / "llama-fit-params", *words, "-fitp", "on"], env=env, capture_output=True, text=True)
+    ask = [str(BIN / "llama-fit-params"), *words, "-fitp", "on"]
+    sized = subprocess.run(ask, env=env, capture_output=True, text=True, check=False)
     if not sized.stdout.startswith("CUDA0"):
         return None
     wanted = int(sized.stdout.split()[2])
     check = [guard, "check", "--format", "json", str(BIN / "llama-server"), *words]
-    report = json.loads(subprocess.run(check, env=env, capture_output=True).stdout)
+    report = json.loads(subprocess.run(check, env=env, capture_output=True, check=False).stdout)
     if not report["asked"]:
         return f"unjudged: {report['notes'][0]}"
     got = report["asked"]["gpus"][0]["kv_bytes"] >> 20
