@@ -24,6 +24,18 @@ COMPANIONS = {
     "llama-3.1-8b-Q8_0": "-md llama-3.2-1b-Q8_0.gguf",
     "qwen3-14b-Q4_K_M": "-md qwen2.5-0.5b-Q8_0.gguf",
 }
+# What the current build can load beside a model, besides those.
+CURRENT_COMPANIONS = {
+    "llama-3.1-8b-Q4_K_M": ["--spec-type draft-eagle3 -md draft-eagle3-llama-3.1-8b-Q8_0.gguf"],
+    "qwen2.5-7b-Q4_K_M": ["--mmproj mmproj-qwen2.5-vl-7b-F16.gguf --image-max-tokens 1024"],
+    "qwen3.6-27b-mtp-Q4_K_M": ["--mmproj mmproj-qwen3.6-27b-F16.gguf", "-md draft-dflash-qwen3.6-27b-Q8_0.gguf"],
+    "qwen3.6-35b-a3b-mtp-Q4_K_M": ["-md draft-mtp-qwen3.6-35b-a3b-Q4_K_M.gguf"],
+    "gemma-4-e4b-Q4_K_M": ["--mmproj mmproj-gemma-4-e4b-F16.gguf"],
+    "gemma-4-31b-Q4_K_M": [
+        "--mmproj mmproj-gemma-4-31b-F16.gguf",
+        "--spec-type draft-mtp -md draft-mtp-gemma-4-31b-Q8_0.gguf",
+    ],
+}
 # Flash attention has no GPU kernel for heads of this model's size.
 NEVER_FLASHES = "open-llama-3b-F16"
 
@@ -114,6 +126,8 @@ def draw_current(rng: random.Random, name: str, gpus: int) -> Command:
     whole = is_recurrent or rng.random() < 0.8
     layers = 99 if whole else rng.randint(model.layers // 3, model.layers)
     context = rng.choice([4096, 8192, 10000, 16384, 24576, 32768, 49152, 65536] if whole else [2048, 4096, 6000])
+    # No request can fill more than the trained length.
+    context = min(context, model.trained)
     flags = [f"-ngl {layers} -c {context}"]
 
     def maybe(chance: float, *options: str) -> bool:
@@ -143,8 +157,12 @@ def draw_current(rng: random.Random, name: str, gpus: int) -> Command:
         speculations = ["", " --spec-draft-n-max 5", *[" -ctkd q8_0 -ctvd q8_0"] * (not unflashed)]
         if maybe(0.6, *[f"--spec-type draft-mtp{more}" for more in speculations]):
             return Command(name, "debian", " ".join(flags))
-    if name in COMPANIONS and whole and not in_ram:
-        maybe(0.6, COMPANIONS[name].replace("-md ", "--spec-type draft-simple -md "))
+    companions = CURRENT_COMPANIONS.get(name, [])
+    if name in COMPANIONS:
+        companions = [*companions, COMPANIONS[name].replace("-md ", "--spec-type draft-simple -md ")]
+    # The largest picture needs 4096 cells in a slot, and tens of GiB of real RAM without flash attention.
+    if companions and whole and not in_ram and not unflashed and context > 16384:
+        maybe(0.8, *companions)
     return Command(name, "debian", " ".join(flags))
 
 

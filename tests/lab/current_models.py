@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Unpack
 
-from builder import F32, Model, Shape
+from builder import F32, Q8_0, Model, Shape
 from models import write_all
 
 
@@ -78,6 +78,7 @@ def gemma4(window: int, shared: int = 0, per_block: int = 0, experts: int = 0, *
 MODELS: dict[str, Callable[[], Model]] = {
     "qwen3.6-27b-mtp-Q4_K_M": lambda: qwen35(48, mtp=1, layers=65, embd=5120, ff=17408, heads=24, kv=4, head=256, vocab=248320, ctx=262144),
     "qwen3.6-35b-a3b-mtp-Q4_K_M": lambda: qwen35(32, 256, mtp=1, layers=41, embd=2048, ff=512, heads=16, kv=2, head=256, vocab=248320, ctx=262144),
+    "qwen3.5-35b-a3b-Q8_0": lambda: qwen35(32, 256, layers=40, embd=2048, ff=512, heads=16, kv=2, head=256, vocab=248320, ctx=262144, quant=Q8_0),
     "gemma-4-e4b-Q4_K_M": lambda: gemma4(512, shared=18, per_block=256, layers=42, embd=2560, ff=10240, heads=8, kv=2, head=512, vocab=262144, ctx=131072, tied=True),
     "gemma-4-26b-a4b-Q4_K_M": lambda: gemma4(1024, experts=128, layers=30, embd=2816, ff=2112, heads=16, kv=[8, 8, 8, 8, 8, 2] * 5, head=512, vocab=262144, ctx=262144, tied=True),
     "gemma-4-31b-Q4_K_M": lambda: gemma4(1024, layers=60, embd=5376, ff=21504, heads=32, kv=[16, 16, 16, 16, 16, 4] * 10, head=512, vocab=262144, ctx=262144, tied=True),

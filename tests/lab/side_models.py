@@ -103,6 +103,42 @@ def dflash(embd: int, ff: int, vocab: int) -> Model:
     return reads_target(m, [2, 10, 18, 26, 34])
 
 
+def gemma4_assistant(target_embd: int, kv: list[int]) -> Model:
+    """It has no keys or values, and attends over its target's last caches."""
+    m = Model(
+        "gemma4-assistant",
+        layers=4,
+        embd=1024,
+        ff=8192,
+        heads=32,
+        kv=kv,
+        head=512,
+        vocab=262144,
+        ctx=262144,
+        tied=True,
+        quant=Q8_0,
+    )
+    m.set(attention__sliding_window=1024, attention__sliding_window_pattern=[True, True, True, False])
+    m.set(attention__key_length_swa=256, attention__value_length_swa=256, attention__shared_kv_layers=4)
+    m.set(
+        embedding_length_out=target_embd,
+        nextn_predict_layers=4,
+        rope__dimension_count=512,
+        rope__dimension_count_swa=256,
+    )
+    m.add("nextn.pre_projection.weight", 2 * target_embd, m.embd)
+    m.add("nextn.post_projection.weight", m.embd, target_embd)
+    m.add("rope_freqs.weight", 256)
+    for i, head in enumerate([256, 256, 256, 512]):
+        m.norms(i, "attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
+        m.weight(i, "attn_q", m.embd, m.heads * head)
+        m.weight(i, "attn_output", m.heads * head, m.embd)
+        m.weight(i, "attn_q_norm", head)
+        m.weight(i, "layer_output_scale", 1)
+        m.mlp(i)
+    return m
+
+
 def prediction_block_of(name: str) -> Model:
     m = current_models.MODELS[name]()
     last = f"blk.{m.layers - 1}."
@@ -117,6 +153,7 @@ MODELS: dict[str, Callable[[], Model]] = {
     "mmproj-gemma-4-e4b-F16": lambda: gemma4_projector(16, 1024, 3072, 2560),
     "draft-eagle3-llama-3.1-8b-Q8_0": lambda: eagle3(4096, 14336, 128256),
     "draft-dflash-qwen3.6-27b-Q8_0": lambda: dflash(5120, 17408, 248320),
+    "draft-mtp-gemma-4-31b-Q8_0": lambda: gemma4_assistant(5376, [16, 16, 16, 4]),
     "draft-mtp-qwen3.6-35b-a3b-Q4_K_M": lambda: prediction_block_of("qwen3.6-35b-a3b-mtp-Q4_K_M"),
 }
 

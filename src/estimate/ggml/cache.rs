@@ -12,6 +12,7 @@ const CELL_STEP_WITHOUT_FLASH: u64 = 32;
 
 /// The shape of the caches under one choice of settings.
 pub(super) struct Caches {
+    pub slots: f64,
     pub streams: f64,
     /// In each stream.
     full_cells: f64,
@@ -50,6 +51,7 @@ impl Caches {
         let transposed = settings.flash == Flash::Off && !keys_only;
         let size = |kind: CacheType| kind.bytes_per_32 as f64 / 32.0;
         Self {
+            slots: slots as f64,
             streams: streams as f64,
             full_cells: full_cells as f64,
             window_cells: window_cells as f64,
@@ -57,8 +59,8 @@ impl Caches {
             key: size(settings.cache.key),
             value: if keys_only { 0.0 } else { size(settings.cache.value) },
             transposed,
-            least_value_width: if transposed { widths.full.values.max(widths.window.values) } else { 0.0 },
-            state_copies: slots as f64 * (1.0 + f64::from(load.self_draft_tokens.unwrap_or(0))),
+            least_value_width: if transposed { widths.widest_values() } else { 0.0 },
+            state_copies: slots as f64 * (1.0 + f64::from(load.rewound_tokens())),
         }
     }
 
@@ -116,8 +118,9 @@ pub(super) struct Kept {
 }
 
 impl Kept {
-    pub fn by(block: &Block, load: &Load) -> Self {
-        let runs = !block.predicts || load.self_draft_tokens.is_some();
+    /// A prediction block's cache belongs to the draft's context.
+    pub fn by(block: &Block) -> Self {
+        let runs = !block.predicts;
         Self {
             span: block.attention.filter(|_| block.caches && runs),
             keys: block.kv_heads as f64 * block.key_size as f64,

@@ -34,10 +34,20 @@ pub struct Engine {
     pub block_inputs_in_ram: bool,
     /// One draft context serves every slot.
     pub shared_draft_context: bool,
-    /// Nothing is assumed about where the graph allocator leaves its gaps.
-    pub cautious: bool,
     /// Logits are reserved for each slot, not for the whole batch, and masks for flash attention are made in f16.
     pub lean_graph: bool,
+    /// No architecture's prediction blocks are loaded unless they draft. Before, only some were left out.
+    pub skips_prediction_blocks: bool,
+    /// Flash attention stays on when attention sinks are left on the CPU.
+    pub flashes_beside_sinks: bool,
+    /// cuBLAS is given a workspace on each GPU. Before, it made its own, unseen.
+    pub owns_blas_workspace: bool,
+    /// A table of per-block inputs can be read from the file a row at a time, and so takes no RAM.
+    pub lazy_tables: bool,
+    /// An image whose tokens must be read at once is scaled down to one batch.
+    pub fits_image_to_batch: bool,
+    /// `--fit` counts the projector and the draft.
+    pub fit_counts_side_models: bool,
 
     // The rest is how llama-server reads its command line.
     /// Without `-fa` it decides for itself, and without `-ngl` it offloads every layer. Before, both were off.
@@ -56,6 +66,12 @@ pub struct Engine {
     pub shares_hub_cache: bool,
     /// It reads `config.ini` before its variables and arguments.
     pub reads_config_file: bool,
+    /// `--fit` takes an unset or zero context for the trained length in each slot's own cache.
+    pub fit_multiplies_context: bool,
+    /// Without `-devd`, a draft follows `-dev`. Before, it took every GPU.
+    pub draft_follows_devices: bool,
+    /// A repository's `mtp-*.gguf` and its kin serve as the draft.
+    pub finds_draft_heads: bool,
 }
 
 impl Engine {
@@ -76,8 +92,13 @@ impl Engine {
             uneven_flash_heads: build >= 9222,
             block_inputs_in_ram: build >= 9222,
             shared_draft_context: build >= 9222,
-            cautious: build > 9222,
             lean_graph: build >= 9460,
+            skips_prediction_blocks: build >= 11669,
+            flashes_beside_sinks: build >= 11669,
+            owns_blas_workspace: build >= 11669,
+            lazy_tables: build >= 11669,
+            fits_image_to_batch: build >= 11669,
+            fit_counts_side_models: build >= 11669,
 
             uses_gpu_by_default: build >= 6441,
             automatic_slots: build >= 7126,
@@ -87,6 +108,9 @@ impl Engine {
             fit_keeps_zero_context: build >= 8646,
             shares_hub_cache: build >= 8646,
             reads_config_file: build >= 10114,
+            fit_multiplies_context: build >= 11669,
+            draft_follows_devices: build >= 11669,
+            finds_draft_heads: build >= 11669,
         }
     }
 }

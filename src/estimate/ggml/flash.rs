@@ -26,11 +26,14 @@ fn takes_head(engine: Engine, gpu: &Gpu, block: &Block) -> bool {
 }
 
 /// Whether the scheduler gives a GPU the attention of a block on the CPU, so that `auto` turns flash attention off.
-/// Sinks do that, being weights, and in old builds so do short convolutions.
+/// In older builds, attention sinks and short convolutions do that.
 pub(super) fn strays_from_cpu(load: &Load) -> bool {
     let convolves = |block: &Block| block.recurrence.is_some_and(|state| state.kind == State::ShortConvolution);
     let convolutions_count = !load.engine.flashes_beside_convolutions;
-    load.model.blocks.iter().any(|block| block.sinks || convolutions_count && convolves(block))
+    load.model
+        .blocks
+        .iter()
+        .any(|block| block.sinks && !load.engine.flashes_beside_sinks || convolutions_count && convolves(block))
 }
 
 /// Stock GPU builds have kernels only for a few types, and the same one for keys and values.

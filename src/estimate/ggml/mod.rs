@@ -4,6 +4,7 @@
 
 mod cache;
 mod devices;
+mod draft;
 mod engine;
 mod flash;
 mod graph;
@@ -11,18 +12,24 @@ mod placement;
 mod prepared;
 mod projector;
 mod scratch;
+mod tensor_split;
 mod weights;
 mod widths;
 
 use std::collections::HashSet;
 use std::rc::Rc;
 
+pub use self::draft::Draft;
 pub use self::engine::{Engine, NEWEST_MEASURED_BUILD};
 pub use self::prepared::Prepared;
 use crate::machine::Gpu;
 use crate::model::gguf::Tensor;
 use crate::model::{Model, TensorRole};
-use crate::request::{CacheType, CacheTypes};
+use crate::request::{CacheType, CacheTypes, GpuUse};
+use crate::size::{GIB, LARGEST};
+
+/// Left to itself, the engine reads a table lazily if it is larger than this (src/llama-model-loader.cpp).
+const LAZY_TABLE_BYTES: u64 = 4 * GIB;
 
 /// What the ladder cannot change about a load.
 #[derive(Clone)]
@@ -31,6 +38,8 @@ pub struct Load {
     pub model: Rc<Model>,
     pub gpus: Vec<Gpu>,
     pub spread: Spread,
+    /// Each GPU's part of the rows, where that is not its part of the layers.
+    pub row_split: Option<Vec<f32>>,
     /// In order of precedence. `Settings::cpu_experts` comes after them.
     pub overrides: Vec<Override>,
     /// All slots share one cache of `Settings::context` cells. Otherwise it is divided among them.
@@ -46,6 +55,8 @@ pub struct Load {
     pub op_offload: bool,
     /// Weights in RAM are neither locked nor copied.
     pub mapped: bool,
+    /// A table of per-block inputs that is larger than this stays on disk, in builds that can leave it there.
+    pub lazy_above: u64,
     pub embeddings: bool,
     pub prompt_cache: u64,
     /// Checkpoints kept for each slot of a sliding-window or recurrent model.
@@ -53,23 +64,27 @@ pub struct Load {
     pub projector: Option<Rc<Model>>,
     /// On a GPU, the projector follows the flash attention setting. Otherwise it goes without there.
     pub projector_flashes: bool,
+    /// An index into `gpus`.
+    pub projector_gpu: usize,
+    /// The most tokens that an image may become, where the model's own limit is replaced.
+    pub image_tokens: Option<u64>,
     pub adapters: Vec<Rc<Model>>,
     pub draft: Option<Box<Draft>>,
     /// Tokens drafted at a time by the model's own prediction layers.
     pub self_draft_tokens: Option<u32>,
-    /// Further bytes on the first GPU, such as an image or speech model.
-    pub extra_bytes: u64,
+    pub self_draft_cache: CacheTypes,
+    /// Tokens guessed at a time by `draft`, and by looking up n-grams.
+    pub drafted_tokens: u32,
+    pub ngram_tokens: u32,
+    /// The batch of the draft's context, where it is not the main one's.
+    pub draft_batch: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spread {
     Layers,
-    /// Everything goes to this GPU.
-    Single(usize),
     /// Each matrix is divided by rows.
-    Rows {
-        main: usize,
-    },
+    Rows,
     /// Weights and cache are both divided.
     Tensors,
 }
@@ -89,18 +104,6 @@ pub enum Tensors {
     FeedForward(u32),
 }
 
-/// A second, smaller model. It follows the main model's slots, batch, split and flash attention.
-#[derive(Clone)]
-pub struct Draft {
-    pub load: Load,
-    pub gpu_layers: u32,
-    /// For each of its GPUs, the index in the main load's.
-    pub gpu_indices: Vec<usize>,
-    /// `None` follows the main model.
-    pub cache: Option<CacheTypes>,
-    pub context: Option<u64>,
-}
-
 impl Load {
     /// A plain load on the llama.cpp `build` that the tool behaves like: one unified cache, mapped weights, no side models.
     pub fn new(build: u32, model: Rc<Model>, gpus: Vec<Gpu>) -> Self {
@@ -109,6 +112,7 @@ impl Load {
             model,
             gpus,
             spread: Spread::Layers,
+            row_split: None,
             overrides: Vec::new(),
             unified: true,
             full_windows: false,
@@ -117,15 +121,21 @@ impl Load {
             contexts: 1,
             op_offload: true,
             mapped: true,
+            lazy_above: LAZY_TABLE_BYTES,
             embeddings: false,
             prompt_cache: 0,
             checkpoints: 0,
             projector: None,
             projector_flashes: true,
+            projector_gpu: 0,
+            image_tokens: None,
             adapters: Vec::new(),
             draft: None,
             self_draft_tokens: None,
-            extra_bytes: 0,
+            self_draft_cache: CacheTypes::both(CacheType::F16),
+            drafted_tokens: 0,
+            ngram_tokens: 0,
+            draft_batch: None,
         }
     }
 
@@ -143,8 +153,8 @@ impl Load {
 
     /// Why the estimate is rough, if it is.
     pub fn rough(&self) -> Option<String> {
-        let unmeasured = self.spread == Spread::Tensors && self.gpus.len() > 1;
-        let spread = || unmeasured.then(|| "a split by tensors is experimental in the engine".into());
+        let unmeasured = self.spread == Spread::Tensors && self.gpus.len() > 1 && self.model.latent;
+        let spread = || unmeasured.then(|| "latent attention was never measured with a split by tensors".into());
         self.model.doubt.clone().or_else(spread).or_else(|| self.draft.as_ref()?.load.rough())
     }
 
@@ -163,4 +173,18 @@ impl Tensors {
             Self::FeedForward(count) => leads(count) && tensor.is_dense_feed_forward(),
         }
     }
+}
+
+/// Adds what a projector or a draft takes of a GPU.
+fn add(used: &mut GpuUse, side: GpuUse) {
+    used.weights += side.weights;
+    used.cache += side.cache;
+    used.compute += side.compute;
+    used.file += side.file;
+    used.late += side.late;
+    used.unseen_by_fitter += side.unseen_by_fitter;
+}
+
+fn whole(bytes: f64) -> u64 {
+    (bytes.ceil() as u64).min(LARGEST)
 }

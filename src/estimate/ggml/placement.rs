@@ -20,13 +20,13 @@ impl LayerRanges {
     pub fn candidates(load: &Load, engine: Engine, settings: &Settings) -> (Self, Option<Self>) {
         let gpus = 0..load.gpus.len();
         let place = |weights: Vec<f32>| Self::new(offloaded(load, engine, settings), &weights);
-        if let Spread::Single(only) = load.spread {
-            return (place(gpus.map(|index| f32::from(index == only)).collect()), None);
-        }
         let typed = |split: &Vec<f32>| gpus.map(|index| split.get(index).map_or(0.0, |part| part.max(0.0))).collect();
         let typed: Option<Vec<f32>> = settings.split.as_ref().map(typed);
         if let Some(split) = typed.filter(|split| split.iter().sum::<f32>().is_normal()) {
             return (place(split), None);
+        }
+        if load.spread == Spread::Tensors {
+            return (place(vec![1.0; load.gpus.len()]), None);
         }
         // The engine looks after it has made its context, which takes between half of our figure and all of it.
         let [first, second] = [1, 2].map(|divisor| {

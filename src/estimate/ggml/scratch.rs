@@ -9,6 +9,8 @@ use crate::size::MIB;
 pub(super) const GRANULE: f64 = 2.0 * MIB as f64;
 /// Weights, up to three caches, the compute buffer and the pool.
 const ALLOCATIONS: f64 = 6.0;
+/// With `-sm tensor`, as `ggml_cuda_ar_pipeline_init` logs it.
+const EXCHANGE_BYTES: f64 = 34.0 * MIB as f64;
 /// For a card that does not say: the largest one sold.
 const MOST_MULTIPROCESSORS: u32 = 188;
 
@@ -17,7 +19,26 @@ pub(super) fn pool(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     let attention = if work.attention { attention(step, gpu) } else { 0.0 };
     let exchange = if work.shares_rows { step.floats(step.widths.matrices.sides) } else { 0.0 };
     let head = if work.logits { multiplication(step, &step.widths.head, gpu) } else { 0.0 };
-    ALLOCATIONS * GRANULE + (multiplication(step, &step.widths.matrices, gpu) + exchange).max(attention).max(head)
+    // The GPUs exchange their parts of each result through a buffer, and through the pool.
+    let summing = if work.shares_tensors {
+        EXCHANGE_BYTES + step.floats(step.widths.embedding.max(step.widths.routed.results))
+    } else {
+        0.0
+    };
+    ALLOCATIONS * GRANULE
+        + blas_workspace(step, gpu)
+        + summing
+        + (multiplication(step, &step.widths.matrices, gpu) + exchange).max(attention).max(head)
+}
+
+/// 32 MiB from Hopper on (`cublas_workspace_sizes` in ggml-cuda/common.cuh).
+fn blas_workspace(step: &Step, gpu: &Gpu) -> f64 {
+    let mib = match gpu.capability {
+        _ if !step.engine.owns_blas_workspace || gpu.vendor != Vendor::Nvidia => 0,
+        Some(..90) => 4,
+        _ => 32,
+    };
+    (mib * MIB) as f64
 }
 
 fn multiprocessors(gpu: &Gpu) -> f64 {
@@ -68,7 +89,8 @@ fn attention(step: &Step, gpu: &Gpu) -> f64 {
         return (scores + step.most(|_, shape| step.floats(shape.queries))) / 2.0;
     }
     step.most(|span, shape| {
-        let converted = if step.converts_cache { step.caches.bytes_as_f16(span, shape) } else { 0.0 };
+        let converted =
+            if step.converts_cache && !step.engine.lean_graph { step.caches.bytes_as_f16(span, shape) } else { 0.0 };
         converted + partial_rows(step, gpu, shape.heads) * 4.0 * (shape.value_size + 4.0)
     })
 }

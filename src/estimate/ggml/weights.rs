@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::engine::Engine;
+use super::tensor_split::LayerCuts;
 use super::{Load, Spread};
 use crate::model::TensorRole;
 use crate::model::gguf::Tensor;
@@ -13,18 +14,18 @@ pub(super) struct Group {
     pub bytes: f64,
     /// The largest of them, which is what a GPU must make room for to run them from RAM.
     pub largest: f64,
+    /// The largest that is a feed-forward network's gate or up matrix.
+    pub largest_inlet: f64,
+    /// The largest that is no part of a feed-forward network.
+    pub largest_attention: f64,
 }
 
 impl Group {
-    fn of(bytes: f64) -> Self {
-        Self { bytes, largest: bytes }
-    }
-
     pub fn add(&mut self, other: Self) {
         self.bytes += other.bytes;
-        if other.largest > self.largest {
-            self.largest = other.largest;
-        }
+        self.largest = self.largest.max(other.largest);
+        self.largest_inlet = self.largest_inlet.max(other.largest_inlet);
+        self.largest_attention = self.largest_attention.max(other.largest_attention);
     }
 }
 
@@ -32,7 +33,9 @@ impl Group {
 pub(super) struct Layer {
     pub own: Group,
     pub experts: Group,
-    /// Matrices that are divided among the GPUs, and how many.
+    /// The experts that overrides send to RAM.
+    pub experts_in_ram: f64,
+    /// Matrices that are divided by rows, and how many.
     pub divided: Group,
     pub divided_count: f64,
 }
@@ -41,15 +44,20 @@ pub(super) struct Layer {
 pub(super) struct Weights {
     /// The blocks, then the output layer. The output matrix is apart, in `head`.
     pub layers: Vec<Layer>,
+    /// With `Spread::Tensors`, for each block. What is cut is also in its `Layer`.
+    pub cuts: Vec<LayerCuts>,
     pub head: Head,
     /// What overrides send to each GPU, and to RAM.
     pub sent_to_gpu: Vec<f64>,
     pub sent_to_ram: Group,
     /// Tables that are only looked up, in RAM.
     pub inputs: f64,
+    /// Tables beside the token embeddings that no GPU ever gets, and so are no part of its share of the file.
+    pub large_tables: f64,
     pub encoder: f64,
     /// The largest of the experts' gate and up matrices.
     pub expert_inlet: f64,
+    pub experts_have_bias: bool,
     /// All that would be on the GPUs with every layer offloaded and no override.
     pub offloadable: f64,
 }
@@ -69,6 +77,7 @@ impl Weights {
         let mut weights = Self {
             layers: vec![Layer::default(); model.layers.max(1) as usize],
             sent_to_gpu: vec![0.0; load.gpus.len()],
+            cuts: if load.spread == Spread::Tensors { LayerCuts::of(model, load.gpus.len()) } else { Vec::new() },
             ..Self::default()
         };
         if let Some(matrix) = model.head() {
@@ -90,7 +99,7 @@ impl Weights {
         let drafts = load.self_draft_tokens.is_some();
         let skipped = |index: usize| {
             let predicts = load.model.blocks.get(index).is_some_and(|block| block.predicts);
-            predicts && load.model.rules.skips_prediction_blocks && !drafts
+            predicts && (engine.skips_prediction_blocks || load.model.rules.skips_prediction_blocks) && !drafts
         };
         let layer = match tensor.role {
             TensorRole::Encoder => return self.encoder += bytes,
@@ -107,15 +116,39 @@ impl Weights {
         self.offloadable += layer.map_or(0.0, |_| bytes);
         // A table is looked up where it lies, and never copied to a GPU for a batch.
         let is_table = matches!(tensor.role, TensorRole::Input | TensorRole::BlockInputs);
-        let group = if is_table { Group { bytes, largest: 0.0 } } else { Group::of(bytes) };
         let is_expert = tensor.is_expert();
-        if is_expert && !tensor.part().starts_with("ffn_down") {
+        let is_inlet = (is_expert || tensor.is_dense_feed_forward()) && !tensor.part().starts_with("ffn_down");
+        let bytes_if = |is| if is { bytes } else { 0.0 };
+        let is_attention = matches!(tensor.role, TensorRole::Block(_)) && !tensor.part().starts_with("ffn");
+        let group = Group {
+            bytes,
+            largest: bytes_if(!is_table),
+            largest_inlet: bytes_if(is_inlet),
+            largest_attention: bytes_if(is_attention),
+        };
+        self.experts_have_bias |= is_expert && tensor.name.ends_with(".bias");
+        if is_expert && is_inlet {
             self.expert_inlet = self.expert_inlet.max(bytes);
         }
-        match (target(load, tensor), layer.map(|index| &mut self.layers[index])) {
+        let is_large_table = tensor.role == TensorRole::BlockInputs || tensor.name.starts_with("value_embd");
+        let is_lazy = engine.lazy_tables && tensor.role == TensorRole::BlockInputs && tensor.bytes > load.lazy_above;
+        let target = target(load, tensor);
+        if is_large_table && layer.is_none() && target.flatten().is_none() {
+            self.large_tables += bytes;
+        }
+        if let Some(cut) =
+            layer.filter(|_| target.is_none()).and_then(|index| self.cuts.get_mut(index)?.holding(tensor))
+        {
+            cut.bytes += bytes;
+        }
+        match (target, layer.map(|index| &mut self.layers[index])) {
             (Some(Some(gpu)), _) => self.sent_to_gpu[gpu] += bytes,
+            (_, None) if is_lazy => {}
             (_, None) => self.inputs += bytes,
-            (Some(None), _) => self.sent_to_ram.add(group),
+            (Some(None), Some(layer)) => {
+                self.sent_to_ram.add(group);
+                layer.experts_in_ram += bytes_if(is_expert);
+            }
             (None, Some(layer)) if is_divided(load.spread, tensor) => {
                 layer.divided.add(group);
                 layer.divided_count += 1.0;
@@ -134,7 +167,7 @@ fn target(load: &Load, tensor: &Tensor) -> Option<Option<usize>> {
 
 /// Experts cannot be divided by rows, and stay with their layer.
 fn is_divided(spread: Spread, tensor: &Tensor) -> bool {
-    matches!(spread, Spread::Rows { .. }) && tensor.shape[1] > 1 && tensor.shape[2] == 1
+    spread == Spread::Rows && tensor.shape[1] > 1 && tensor.shape[2] == 1
 }
 
 /// CUDA aligns each tensor to 128 bytes, and pads the last row of a quantised one to 512 elements.

@@ -2,7 +2,7 @@
 
 use super::Load;
 use crate::model::gguf::Tensor;
-use crate::model::{Block, Span, State, TensorRole};
+use crate::model::{Block, Model, Span, State, TensorRole};
 
 #[derive(Default)]
 pub(super) struct Widths {
@@ -22,6 +22,19 @@ pub(super) struct Widths {
     /// All that a block's feed-forward network, or its recurrent mixer, holds at once.
     pub feed_forward: f64,
     pub mixer: f64,
+    /// The same mixer in builds that compute it in one operation.
+    pub fused_mixer: f64,
+    /// The channels of a Mamba mixer.
+    pub mamba: f64,
+    /// The dense or shared network, and the experts that a token visits.
+    pub dense: FeedForward,
+    pub routed: FeedForward,
+    /// The inputs of blocks that are kept for a draft to read.
+    pub tapped: f64,
+    /// What a draft takes from its target for each token.
+    pub entry: f64,
+    /// It is an EAGLE or DFlash draft.
+    pub reads_target: bool,
     /// The widest single activation in either.
     pub widest: f64,
     /// There are experts in every block but for some leading ones.
@@ -40,6 +53,13 @@ pub(super) struct Widths {
 }
 
 #[derive(Clone, Copy, Default)]
+pub(super) struct FeedForward {
+    pub width: f64,
+    /// The experts' results, before they are summed.
+    pub results: f64,
+}
+
+#[derive(Clone, Copy, Default)]
 pub(super) struct Attention {
     pub heads: f64,
     pub value_size: f64,
@@ -47,6 +67,8 @@ pub(super) struct Attention {
     pub queries: f64,
     pub keys: f64,
     pub values: f64,
+    /// What a gate on attention's result adds: a projection of twice the queries' width, and a copy of half of it.
+    pub gates: f64,
 }
 
 /// What multiplying by the model's matrices takes.
@@ -70,7 +92,12 @@ impl Widths {
         let experts = model.experts_used as f64;
         let mut widths = Self { embedding: model.embedding as f64, experts, ..Self::default() };
         model.blocks.iter().for_each(|block| widths.add(block, experts));
+        widths.tapped = load.tapped_width() as f64;
         for tensor in &model.tensors {
+            widths.add_gate(tensor, model);
+            if tensor.name == "fc.weight" || tensor.name.contains("nextn.pre_projection") {
+                raise(&mut widths.entry, tensor.shape[0] as f64);
+            }
             match tensor.role {
                 TensorRole::Block(_) if tensor.shape[1] > 1 => widths.matrices.add(tensor, experts),
                 TensorRole::BlockInputs => widths.block_inputs = tensor.shape[0] as f64,
@@ -79,7 +106,7 @@ impl Widths {
         }
         let generates = widths.cached || widths.state > 0.0 || !model.is_embedding;
         widths.logits = if model.rules.has_head && generates { model.vocabulary as f64 } else { 0.0 };
-        if let Some(head) = model.head().filter(|_| load.embeddings && widths.logits > 0.0) {
+        if let Some(head) = model.head().filter(|_| load.embeddings && !load.engine.lean_graph && widths.logits > 0.0) {
             widths.head.add(head, experts);
         }
         let starts_full = model.blocks.first().is_some_and(|block| block.attention == Some(Span::Full));
@@ -87,6 +114,37 @@ impl Widths {
         let routed = || model.blocks.iter().map(|block| block.expert_width > 0);
         widths.ends_in_experts = routed().is_sorted() && routed().any(|has_experts| has_experts);
         widths
+    }
+
+    /// Makes these the widths of a draft for `target`, whose vocabulary and cache it may use in place of its own.
+    pub fn serve(&mut self, target: &Model, draft: &Model) {
+        self.logits = self.logits.max(target.vocabulary as f64);
+        self.cached = true;
+        self.reads_target = draft.target_width() > 0;
+    }
+
+    /// Whether some block after the first is the first to read a mask.
+    pub fn has_late_mask(&self) -> bool {
+        !self.masks_at_once && self.spans().next().is_some()
+    }
+
+    pub fn widest_values(&self) -> f64 {
+        self.full.values.max(self.window.values)
+    }
+
+    fn add_gate(&mut self, tensor: &Tensor, model: &Model) {
+        let TensorRole::Block(index) = tensor.role else { return };
+        let shape = match model.blocks.get(index).and_then(|block| block.attention) {
+            Some(Span::Full) => &mut self.full,
+            Some(Span::Window) => &mut self.window,
+            None => return,
+        };
+        let outputs = tensor.shape[1] as f64;
+        match tensor.part() {
+            "attn_q" if outputs >= 2.0 * shape.queries => raise(&mut shape.gates, 1.5 * outputs),
+            "attn_gate" => raise(&mut shape.gates, 2.0 * outputs),
+            _ => {}
+        }
     }
 
     pub fn spans(&self) -> impl Iterator<Item = (Span, Attention)> {
@@ -105,6 +163,9 @@ impl Widths {
         // The gate, the up projection and their product; then each expert's answer.
         let (dense, routed) = (block.feed_forward as f64, experts * block.expert_width as f64);
         let answers = if routed > 0.0 { experts * self.embedding } else { 0.0 };
+        raise(&mut self.dense.width, dense);
+        raise(&mut self.routed.width, routed);
+        raise(&mut self.routed.results, answers);
         raise(&mut self.feed_forward, 3.0 * (dense + routed) + answers);
         raise(&mut self.widest, dense.max(routed).max(answers));
         if answers <= 2.0 * routed + self.embedding {
@@ -114,11 +175,16 @@ impl Widths {
         }
 
         if let Some(recurrence) = block.recurrence {
-            let live = match recurrence.kind {
-                State::ShortConvolution => 8.0,
-                State::Mamba => 10.0,
-                State::DeltaNet | State::KimiDelta | State::Rwkv => 20.0,
+            // How many activations of the mixer's width are alive at once in the lab, unfused and fused.
+            let (live, fused) = match recurrence.kind {
+                State::ShortConvolution => (8.0, 6.0),
+                State::Mamba => (10.0, 7.0),
+                State::DeltaNet => (20.0, 6.0),
+                State::KimiDelta => (20.0, 12.0),
+                State::Rwkv => (20.0, 20.0),
             };
+            raise(&mut self.mamba, if recurrence.kind == State::Mamba { recurrence.width as f64 } else { 0.0 });
+            raise(&mut self.fused_mixer, fused * recurrence.width as f64);
             raise(&mut self.mixer, live * recurrence.width as f64);
             raise(&mut self.widest, live / 2.0 * recurrence.width as f64);
             raise(&mut self.state, recurrence.elements as f64);

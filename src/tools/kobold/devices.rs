@@ -58,9 +58,7 @@ impl GpuChoice {
         match options.text("splitmode") {
             _ if self.gpus.len() < 2 => Spread::Layers,
             Some("tensor") => Spread::Tensors,
-            mode if self.is_cuda && (mode == Some("row") || options.has_word("usecuda", "rowsplit")) => {
-                Spread::Rows { main: self.main }
-            }
+            mode if self.is_cuda && (mode == Some("row") || options.has_word("usecuda", "rowsplit")) => Spread::Rows,
             _ => Spread::Layers,
         }
     }

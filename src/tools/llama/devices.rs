@@ -96,7 +96,7 @@ impl GpusInUse {
         let Some(given) = args.last(Role::SplitMode) else { return Ok(Spread::Layers) };
         Ok(match given.text()? {
             "layer" | "none" => Spread::Layers,
-            "row" => Spread::Rows { main: self.main_gpu(args)? },
+            "row" => Spread::Rows,
             "tensor" => Spread::Tensors,
             _ => bail!("{given} is not a split mode that vramguard knows"),
         })
@@ -104,13 +104,8 @@ impl GpusInUse {
 
     /// A share for each of `gpus`. `None`: llama-server divides by free memory.
     pub fn split(&self, args: &Args) -> Result<Option<Vec<f32>>> {
-        let mut shares = Vec::new();
-        if let Some(given) = args.last(Role::Split).filter(|_| self.own > 1) {
-            let share = |text: &str| text.trim().parse().ok().filter(|share| (0.0..=1e30).contains(share));
-            let typed: Option<_> = given.text()?.split([',', '/']).filter(|text| !text.is_empty()).map(share).collect();
-            shares = typed.with_context(|| format!("{given} is not a list of proportions"))?;
-            shares.resize(self.own, 0.0);
-        }
+        let mut shares = if self.own > 1 { typed_shares(args)? } else { Vec::new() };
+        shares.resize(self.own, 0.0);
         if shares.iter().all(|&share| share == 0.0) {
             if self.own == self.used.len() {
                 return Ok(None);
@@ -119,6 +114,27 @@ impl GpusInUse {
         }
         shares.resize(self.used.len(), 0.0);
         Ok(Some(shares))
+    }
+
+    /// With `-sm row`, the CUDA backend divides rows among all the GPUs that it sees, whatever `-dev` says. It reads
+    /// `-ts` by its own numbers, and otherwise goes by total memory. Returns each GPU's place in `gpus`, and its share.
+    pub fn row_shares(&mut self, args: &Args) -> Result<Vec<(usize, f32)>> {
+        let mut shares = typed_shares(args)?;
+        shares.resize(self.visible.len(), 0.0);
+        if shares.iter().all(|&share| share == 0.0) {
+            shares = self.visible.iter().map(|gpu| gpu.total.max(1) as f32).collect();
+        }
+        let sharing = shares.into_iter().enumerate().filter(|(_, share)| *share > 0.0);
+        Ok(sharing.map(|(index, share)| (self.place_of(index), share)).collect())
+    }
+
+    /// Takes the projector's GPU into use. Builds without `-mmdev` take the first, whatever `-dev` says.
+    pub fn projector_gpu(&mut self, args: &Args, can_choose: bool) -> Result<usize> {
+        Ok(match (args.last(Role::ProjectorDevice), self.opened.first()) {
+            (Some(given), _) => self.select(Some(given))?.first().copied().unwrap_or(0),
+            (None, Some(&first)) => self.place_of(if can_choose { first } else { 0 }),
+            (None, None) => 0,
+        })
     }
 
     /// The overrides among `roles`, in the order given, since the first that matches a tensor wins.
@@ -150,4 +166,12 @@ impl GpusInUse {
         let gpu = if ggml::buffer_is_ram(buffer) { None } else { Some(self.place_of(self.index_of(buffer, given)?)) };
         Ok(Override { tensors, gpu })
     }
+}
+
+fn typed_shares(args: &Args) -> Result<Vec<f32>> {
+    let Some(given) = args.last(Role::Split) else { return Ok(Vec::new()) };
+    // The bound keeps their sum finite.
+    let share = |text: &str| text.trim().parse().ok().filter(|share| (0.0..=1e30).contains(share));
+    let typed: Option<_> = given.text()?.split([',', '/']).filter(|text| !text.is_empty()).map(share).collect();
+    typed.with_context(|| format!("{given} is not a list of proportions"))
 }

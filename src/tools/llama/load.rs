@@ -7,13 +7,13 @@ use super::build::Build;
 use super::devices::GpusInUse;
 use super::flags::Role;
 use super::models::Models;
-use super::settings::{self, Slots};
-use crate::estimate::ggml::{Draft, Load};
+use super::settings::Slots;
+use super::speculation;
+use crate::estimate::ggml::{Load, Spread};
 use crate::request::{MAX_CONTEXT, MAX_SLOTS};
 use crate::size::{LARGEST, MIB};
 
 const OVERRIDES: [Role; 4] = [Role::Override, Role::AllExperts, Role::Experts, Role::FeedForward];
-const DRAFT_OVERRIDES: [Role; 3] = [Role::DraftOverride, Role::DraftAllExperts, Role::DraftExperts];
 const MOST_MIB: i64 = (LARGEST / MIB) as i64;
 
 pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devices: &mut GpusInUse) -> Result<Load> {
@@ -22,8 +22,6 @@ pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devic
         let default = build.with_role(role).map(|_| build.default_number(role).unwrap_or(newest));
         anyhow::Ok(args.number(role, -1..=most)?.or(default).unwrap_or(0).max(0) as u64)
     };
-    let drafts_itself = args.all(Role::DraftKind).any(|given| given.value.to_string_lossy().contains("draft-mtp"));
-    let draft_tokens = number(Role::DraftTokens, MAX_SLOTS.into(), 3)? as u32;
     let mut load = Load {
         spread: devices.spread(args)?,
         overrides: devices.overrides(args, &OVERRIDES, &models.main)?,
@@ -36,12 +34,24 @@ pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devic
         checkpoints: number(Role::Checkpoints, MAX_SLOTS.into(), 32)? as u32,
         projector: models.projector.clone(),
         adapters: models.adapters.clone(),
-        self_draft_tokens: drafts_itself.then_some(draft_tokens),
-        extra_bytes: number(Role::ExpertCache, MOST_MIB, 0)? * MIB,
+        image_tokens: args.number(Role::ImageTokens, -1..=MAX_CONTEXT as i64)?.filter(|&n| n > 0).map(|n| n as u64),
         ..Load::new(build.number, models.main.clone(), Vec::new())
     };
-    load.draft = draft(args, build, models, &load, devices)?;
+    match args.text(Role::LazyMode) {
+        Some("on") => load.lazy_above = 0,
+        Some("off") => load.lazy_above = u64::MAX,
+        _ => {}
+    }
+    speculation::add(&mut load, args, build, models, devices)?;
+    if load.projector.is_some() && args.is_on(Role::ProjectorOnGpu) != Some(false) {
+        load.projector_gpu = devices.projector_gpu(args, build.with_role(Role::ProjectorDevice).is_some())?;
+    }
+    let row_shares =
+        if load.spread == Spread::Rows && devices.own > 0 { Some(devices.row_shares(args)?) } else { None };
     load.gpus = devices.gpus();
+    let share_of =
+        |shares: &[(usize, f32)], gpu| shares.iter().find(|share| share.0 == gpu).map_or(0.0, |share| share.1);
+    load.row_split = row_shares.map(|shares| (0..load.gpus.len()).map(|gpu| share_of(&shares, gpu)).collect());
     Ok(load)
 }
 
@@ -49,39 +59,4 @@ fn is_mapped(args: &Args) -> bool {
     let copied = args.is_on(Role::Mmap) == Some(false) || args.is_on(Role::DirectIo) == Some(true);
     let locked = args.is_on(Role::Mlock) == Some(true);
     !copied && !locked && matches!(args.text(Role::LoadMode), None | Some("auto" | "mmap"))
-}
-
-fn draft(
-    args: &Args,
-    build: &Build,
-    models: &Models,
-    main: &Load,
-    devices: &mut GpusInUse,
-) -> Result<Option<Box<Draft>>> {
-    let Some(model) = &models.draft else { return Ok(None) };
-    let follows_main = args.text(Role::SplitMode) == Some("none") && args.last(Role::DraftDevices).is_none();
-    let gpu_indices =
-        if follows_main { (0..devices.own).collect() } else { devices.select(args.last(Role::DraftDevices))? };
-    let mut overrides = devices.overrides(args, &DRAFT_OVERRIDES, model)?;
-    for rule in &mut overrides {
-        rule.gpu = rule.gpu.and_then(|gpu| gpu_indices.iter().position(|&own| own == gpu));
-    }
-    let gpus = devices.gpus();
-    let load = Load {
-        overrides,
-        unified: main.unified,
-        full_windows: main.full_windows,
-        op_offload: main.op_offload,
-        mapped: main.mapped,
-        ..Load::new(build.number, model.clone(), gpu_indices.iter().map(|&index| gpus[index].clone()).collect())
-    };
-    Ok(Some(Box::new(Draft {
-        load,
-        gpu_layers: settings::layers(args, Role::DraftLayers)?
-            .unwrap_or(settings::default_layers(build))
-            .min(model.layers),
-        gpu_indices,
-        cache: Some(settings::cache_types(args, Role::DraftCacheKey, Role::DraftCacheValue)?),
-        context: args.number(Role::DraftContext, 0..=MAX_CONTEXT as i64)?.filter(|&n| n > 0).map(|n| n as u64),
-    })))
 }

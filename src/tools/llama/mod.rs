@@ -12,6 +12,7 @@ mod load;
 mod models;
 mod remarks;
 mod settings;
+mod speculation;
 mod write;
 
 use std::ffi::OsString;

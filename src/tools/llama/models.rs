@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::args::Args;
 use super::build::Build;
 use super::flags::Role;
+use super::speculation;
 use crate::model::Model;
 use crate::model::gguf::Replacement;
 use crate::model::hub::{CacheLayout, Hub};
@@ -50,10 +51,7 @@ impl Models {
             Some(false) => None,
             _ => file_or_url(args, &hub, Role::Projector, Role::ProjectorUrl)?.or(repo_projector),
         };
-        let draft = match args.text(Role::DraftRepo) {
-            Some(repo) => Some(hub.gguf(repo, None, layout)?.model),
-            None => args.value(Role::Draft).map(file),
-        };
+        let draft = draft(args, build, &hub, layout)?;
 
         let mut notes = Vec::new();
         let main = Rc::new(ggml::read_model(&source, &replacements(args)?, host.env, &mut notes)?);
@@ -67,6 +65,27 @@ impl Models {
             source,
             notes,
         })
+    }
+}
+
+/// `-md` names a file. Otherwise a repository's draft head comes before a whole model.
+fn draft(args: &Args, build: &Build, hub: &Hub, layout: CacheLayout) -> Result<Option<Source>> {
+    let kinds = speculation::kinds(args);
+    let head = |repo, marks: &[&str]| match build.engine().finds_draft_heads && !marks.is_empty() {
+        true => hub.draft_head(repo, marks),
+        false => Ok(None),
+    };
+    let asked = speculation::head_marks(&kinds);
+    match (args.text(Role::DraftRepo), args.text(Role::Draft), args.text(Role::Repo)) {
+        (Some(repo), Some(name), _) if build.engine().finds_draft_heads => {
+            Ok(Some(hub.gguf(repo, Some(name), layout)?.model))
+        }
+        (Some(repo), ..) => match head(repo, if kinds.is_empty() { &speculation::HEAD_MARKS } else { &asked })? {
+            None => Ok(Some(hub.gguf(repo, None, layout)?.model)),
+            found => Ok(found),
+        },
+        (None, None, Some(repo)) => head(repo, &asked),
+        (None, ..) => Ok(args.value(Role::Draft).map(file)),
     }
 }
 

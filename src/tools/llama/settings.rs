@@ -60,8 +60,10 @@ pub fn asked(args: &Args, build: &Build, model: &Model, slots: Slots) -> Result<
         flash: flash(args, build)?,
         batch: if physical == 0 { logical } else { physical.min(logical) } as u32,
         gpu_layers: layers(args, Role::Layers)?.unwrap_or(default_layers(build)).min(model.layers),
+        expert_cache_mib: args.number(Role::ExpertCache, 0..=i32::MAX.into())?.unwrap_or(0) as u32,
         cache_on_gpu: args.is_on(Role::CacheOnGpu) != Some(false),
-        projector_on_gpu: args.is_on(Role::ProjectorOnGpu) != Some(false),
+        projector_on_gpu: args.is_on(Role::ProjectorOnGpu) != Some(false)
+            && args.text(Role::ProjectorDevice) != Some("none"),
         ..Settings::default()
     })
 }
@@ -69,8 +71,12 @@ pub fn asked(args: &Args, build: &Build, model: &Model, slots: Slots) -> Result<
 fn context(args: &Args, build: &Build, model: &Model, slots: Slots) -> Result<u64> {
     let read = |role| args.number(role, 0..=MAX_CONTEXT as i64);
     let per_slot = read(Role::ContextPerSlot)?.map(|tokens| tokens * i64::from(slots.count));
+    // The fitter does not run with a split by tensors.
+    let fits = args.is_on(Role::Fit) != Some(false) && args.text(Role::SplitMode) != Some("tensor");
+    let fitter_multiplies = fits && build.engine().fit_multiplies_context && !slots.unified;
     let tokens = match read(Role::Context)?.or(per_slot).or(build.default_number(Role::Context)) {
         Some(tokens @ 1..) => tokens as u64,
+        _ if fitter_multiplies => model.trained_context * u64::from(slots.count),
         _ => model.trained_context,
     };
     Ok(tokens.clamp(1, MAX_CONTEXT))

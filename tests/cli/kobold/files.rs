@@ -38,13 +38,13 @@ fn a_flag_that_loses_to_the_file_is_pointed_out_and_rewritten_so_that_it_wins() 
     assert_snapshot!(sandbox.run(&format!("--dry-run --vram 8G {tool} a.kcpps -c 4096")), @"
     exit 0
     --- stderr
-    vramguard: needs 10.1 GiB (4.3 GiB weights + 4.3 GiB KV cache + 1.5 GiB to run); GPU has 8.0 GiB free
-    vramguard:   context  65536 → 34816    --contextsize 34816
+    vramguard: needs 10.0 GiB (4.3 GiB weights + 4.3 GiB KV cache + 1.4 GiB to run); GPU has 8.0 GiB free
+    vramguard:   context  65536 → 35840    --contextsize 35840
     vramguard: now needs 8.0 GiB, all 33 layers on the GPU
     vramguard: warning: KoboldCpp 1.115 takes the value in a.kcpps over `-c`; only `--contextsize`, as a word of its own, wins
-    vramguard: hint: a quant of at most 2.3 GiB would keep the full context
+    vramguard: hint: a quant of at most 2.4 GiB would keep the full context
     --- stdout
-    python3 1.115/koboldcpp.py a.kcpps --contextsize 34816
+    python3 1.115/koboldcpp.py a.kcpps --contextsize 35840
     ");
     assert_eq!(std::fs::read(sandbox.path("a.kcpps")).unwrap(), before);
 }
@@ -70,12 +70,12 @@ fn old_switches_in_a_file_still_count_and_no_flag_undoes_them() {
     assert_snapshot!(sandbox.run("--dry-run --vram 14G koboldcpp a.kcpps --flashattention"), @r#"
     exit 0
     --- stderr
-    vramguard: needs 14.7 GiB (6.8 GiB weights + 6.1 GiB KV cache + 1.8 GiB to run); GPU has 14.0 GiB free
+    vramguard: needs 14.6 GiB (6.8 GiB weights + 6.1 GiB KV cache + 1.7 GiB to run); GPU has 14.0 GiB free
     vramguard:   context  16384 → 14336    --contextsize 14336
-    vramguard: now needs 13.9 GiB, all 49 layers on the GPU
+    vramguard: now needs 13.8 GiB, all 49 layers on the GPU
     vramguard: hint: "flashattention": false in a.kcpps turns flash attention off, which costs memory and rules out a smaller KV cache
     vramguard: hint: "useswa": false in a.kcpps lets the context shift, but makes this model's KV cache much larger
-    vramguard: hint: a quant of at most 6.0 GiB would keep the full context
+    vramguard: hint: a quant of at most 6.1 GiB would keep the full context
     --- stdout
     koboldcpp a.kcpps --flashattention --contextsize 14336
     "#);

@@ -14,7 +14,8 @@ fn the_report_names_each_change_and_its_flags() {
     vramguard:   KV cache  f16 → q8_0       --quantkv 1
     vramguard:   context   65536 → 37888    --contextsize 37888
     vramguard: now needs 7.7 GiB, all 33 layers on the GPU
-    vramguard: hint: a quant of at most 2.6 GiB would keep the full context
+    vramguard: hint: with `--margin exact` context would be 39936, not 37888
+    vramguard: hint: a quant of at most 2.7 GiB would keep the full context
     --- stdout
     koboldcpp --model m.gguf --usecuda --gpulayers 99 --contextsize 37888 --quantkv 1
     ");
@@ -40,16 +41,16 @@ fn each_setting_is_rewritten() {
     let lines = cases.map(|(options, args)| rewritten(&sandbox, options, "koboldcpp", args));
     assert_snapshot!(lines.join("\n"), @"
     m.gguf -ngl 99 --quantkv 1
-    m.gguf -ngl 99 --quantkv 2 --contextsize 11264
-    m.gguf -ngl 99 --contextsize 19456
-    m.gguf --gpulayers 15 --quantkv q8_0
+    m.gguf -ngl 99 --quantkv 2 --contextsize 13312
+    m.gguf -ngl 99 --contextsize 20480
+    m.gguf --gpulayers 16 --quantkv q8_0
     moe.gguf -ngl 99 --moecpu 24
     m.gguf -ngl 99 --tensor_split 0 33
     m.gguf -ngl 99 --batchsize 1024
     m.gguf -ngl 99 --mmproj mmproj.gguf --mmprojcpu
     m.gguf -ngl 99 -c 65536 --lowvram
-    -ngl 99 --contextsize 19456 --usecuda -- m.gguf
-    m.gguf -ngl 99 -c 8192 --parallelrequests 4 --paralleltotalcontext 19456
+    -ngl 99 --contextsize 20480 --usecuda -- m.gguf
+    m.gguf -ngl 99 -c 8192 --parallelrequests 4 --paralleltotalcontext 20480
     m.gguf --gpulayers 17 -c 65536 --agent
     ");
 }
@@ -75,7 +76,7 @@ fn an_old_release_gets_only_flags_that_it_has() {
     1.107: m.gguf --gpulayers 99 --contextsize 16384 --quantkv 1
     1.96: moe.gguf --gpulayers 28
     1.97: moe.gguf --gpulayers 99 --quantkv 1 --flashattention --moecpu 21
-    1.88: m.gguf --gpulayers 26 --mmproj mmproj.gguf --quantkv 1 --flashattention
+    1.88: m.gguf --gpulayers 25 --mmproj mmproj.gguf --quantkv 1 --flashattention
     1.89: m.gguf --gpulayers 99 --mmproj mmproj.gguf --mmprojcpu
     ");
 }
@@ -89,9 +90,9 @@ fn autofit_is_left_alone_pinned_or_given_a_wider_padding() {
     // Without `--autofit`, KoboldCpp resets the padding.
     assert_snapshot!(written("12G", "moe.gguf --autofitpadding 9000"), @"moe.gguf --autofitpadding 1057 --autofit");
     // Autofit does not see the second context.
-    assert_snapshot!(written("7G", "m.gguf --enableguidance"), @"m.gguf --enableguidance --autofit --autofitpadding 3169");
+    assert_snapshot!(written("7G", "m.gguf --enableguidance"), @"m.gguf --enableguidance --autofit --autofitpadding 3065");
     // Only the first GPU's padding can be raised.
-    assert_snapshot!(written("4G,4G", "m.gguf --enableguidance"), @"m.gguf --enableguidance --tensor_split 10 8 --gpulayers 18");
+    assert_snapshot!(written("4G,4G", "m.gguf --enableguidance"), @"m.gguf --enableguidance --gpulayers 19");
 }
 
 #[test]
@@ -100,7 +101,7 @@ fn a_forced_autofit_is_steered_by_its_padding_since_it_discards_a_count() {
     sandbox.write("a.kcpps", r#"{"model": "m.gguf", "autofit": true, "autofitpadding": 1024, "gpulayers": 3}"#);
     let written = |options, args| rewritten(&sandbox, options, "koboldcpp", args);
     assert_eq!(check(&sandbox, "--vram 12G koboldcpp a.kcpps")["planned"]["gpu_layers"], 33);
-    assert_snapshot!(written("--vram 8G", "a.kcpps"), @"a.kcpps --autofitpadding 469");
+    assert_snapshot!(written("--vram 8G", "a.kcpps"), @"a.kcpps --autofitpadding 553");
     assert_snapshot!(written("--vram 12G --keep experts,kv", "moe.gguf --fit --autofitpadding 0"), @"moe.gguf --fit --autofitpadding 865");
     assert_eq!(written("--vram 4G,12G", "a.kcpps -ts 1 1"), "a.kcpps -ts 1 1");
     assert_snapshot!(sandbox.run(&format!("--dry-run --vram 8G {} a.kcpps --contextsize 16384", release(&sandbox, "1.107"))), @r#"

@@ -11,14 +11,14 @@ fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
     assert_snapshot!(with_8b(&["4060"], NEW, "65536").run("--margin exact ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: llama3.1:8b needs 13.3 GiB (4.3 GiB weights + 8.0 GiB KV cache + 1.0 GiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: llama3.1:8b needs 13.0 GiB (4.3 GiB weights + 8.0 GiB KV cache + 752 MiB to run); RTX 4060 has 7.7 GiB free
     vramguard:   KV cache        f16 → q8_0           OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   context         65536 → 36864        OLLAMA_CONTEXT_LENGTH=36864
-    vramguard:   VRAM left free  1.0 GiB → 306 MiB    LLAMA_ARG_FIT_TARGET=306
+    vramguard:   context         65536 → 39936        OLLAMA_CONTEXT_LENGTH=39936
+    vramguard:   VRAM left free  1.0 GiB → 313 MiB    LLAMA_ARG_FIT_TARGET=313
     vramguard: llama3.1:8b now needs 7.7 GiB, all 33 layers on the GPU
     --- stdout
-    LLAMA_ARG_FIT_TARGET=306
-    OLLAMA_CONTEXT_LENGTH=36864
+    LLAMA_ARG_FIT_TARGET=313
+    OLLAMA_CONTEXT_LENGTH=39936
     OLLAMA_FLASH_ATTENTION=1
     OLLAMA_KV_CACHE_TYPE=q8_0
     serve
@@ -53,12 +53,12 @@ fn a_projector_that_ollama_overlooks_gets_headroom() {
     --- stderr
     vramguard: vision:latest needs 10.2 GiB (7.6 GiB weights + 1.5 GiB KV cache + 1.1 GiB to run); RTX 4060 has 7.7 GiB free
     vramguard:   KV cache        f16 → q8_0         OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
-    vramguard:   VRAM left free  0 MiB → 1.2 GiB    OLLAMA_GPU_OVERHEAD=1241513984
+    vramguard:   VRAM left free  0 MiB → 1.2 GiB    OLLAMA_GPU_OVERHEAD=1258291200
     vramguard: warning: vision:latest (about 35 of 49 layers on the GPU) will spill to the CPU
     vramguard: note: with less left free, Ollama would put layers in VRAM that is reserved or needed
     --- stdout
     OLLAMA_FLASH_ATTENTION=1
-    OLLAMA_GPU_OVERHEAD=1241513984
+    OLLAMA_GPU_OVERHEAD=1258291200
     OLLAMA_KV_CACHE_TYPE=q8_0
     serve
     ");

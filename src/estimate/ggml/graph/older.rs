@@ -1,102 +1,18 @@
-//! The compute buffer: the high-water mark of ggml's graph allocator.
+//! The compute buffer of builds before `Engine::lean_graph`, as measured on 6800 and 7880.
 //!
-//! The allocator reuses memory from step to step, so the mark is set either inside a block or by the logits. It never
-//! moves a tensor, so a large one must go above whatever small ones are still alive.
+//! They reserve logits for every token of the batch, so the buffer is as large as a block's work or as the logits,
+//! which lie above the residual stream wherever the last block left it.
 
-use super::cache::Caches;
-use super::engine::Engine;
-use super::widths::{Attention, Widths};
-use crate::model::Span;
-
-/// With several GPUs in a pipeline, each input is kept this many times, for good.
-const PIPELINE_COPIES: f64 = 4.0;
-
-/// One batch on its way through the model.
-pub(super) struct Step<'a> {
-    pub engine: Engine,
-    pub widths: &'a Widths,
-    pub caches: &'a Caches,
-    pub flash: bool,
-    pub pipelined: bool,
-    /// Flash attention cannot read the cache's type, and converts one block's cache to f16.
-    pub converts_cache: bool,
-}
-
-/// What one device does in a step.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Work {
-    pub blocks: bool,
-    pub attention: bool,
-    pub logits: bool,
-    /// An earlier GPU runs some blocks.
-    pub follows: bool,
-    /// An earlier GPU is the first to use each mask, and so converts it for flash attention.
-    pub inherits_masks: bool,
-    /// A recurrent block here comes right after experts on another GPU.
-    pub sums_experts: bool,
-    /// The largest weight that is copied in from RAM for a block, and for the logits.
-    pub borrowed_weight: f64,
-    pub borrowed_head: f64,
-    /// A second weight, whose room the first may be unable to reuse.
-    pub stranded_weight: f64,
-    /// A block's cache is copied in from RAM.
-    pub borrows_cache: bool,
-    /// It multiplies by its rows of matrices that are divided among the GPUs.
-    pub shares_rows: bool,
-}
-
-impl Work {
-    pub fn any(&self) -> bool {
-        self.blocks || self.logits
-    }
-}
+use super::{PIPELINE_COPIES, Step, Work};
+use crate::estimate::ggml::widths::Widths;
 
 impl Step<'_> {
-    pub fn buffer(&self, work: &Work) -> f64 {
-        if !work.any() {
-            return 0.0;
-        }
+    pub(super) fn older_buffer(&self, work: &Work) -> f64 {
         let in_block = if work.blocks { self.block(work) } else { 0.0 };
         let logits = self.floats(self.widths.logits) + work.borrowed_head;
         // A gap below the residual that could hold the logits would take them.
         let at_end = if work.logits { self.residual_top(work).min(logits + self.residual()) + logits } else { 0.0 };
         self.kept_inputs(work) + in_block.max(at_end)
-    }
-
-    /// The part in RAM, where the inputs are put together.
-    pub fn host_buffer(&self) -> f64 {
-        let copies = if self.pipelined { PIPELINE_COPIES } else { 1.0 };
-        copies * self.masks() + self.residual()
-    }
-
-    /// The f32 activations of a batch that are this wide.
-    pub fn floats(&self, width: f64) -> f64 {
-        4.0 * self.caches.batch * width
-    }
-
-    /// The largest of a figure over full and windowed attention.
-    pub fn most(&self, figure: impl Fn(Span, Attention) -> f64) -> f64 {
-        self.widths.spans().map(|(span, shape)| figure(span, shape)).fold(0.0, f64::max)
-    }
-
-    /// Every head's score for every pair of token and cell, which flash attention never stores.
-    pub fn scores(&self) -> f64 {
-        self.most(|span, shape| self.floats(shape.heads * self.cells(span)))
-    }
-
-    fn cells(&self, span: Span) -> f64 {
-        if self.widths.cached { self.caches.cells(span) } else { self.caches.batch }
-    }
-
-    /// The residual stream, its normalised copy and a block's answer.
-    fn residual(&self) -> f64 {
-        self.floats(3.0 * self.widths.embedding)
-    }
-
-    /// In f32. Old builds pad the batch to 64 rows.
-    fn masks(&self) -> f64 {
-        let rows = (self.caches.batch / 64.0).ceil() * 64.0;
-        self.widths.spans().map(|(span, _)| 4.0 * rows * self.cells(span)).sum()
     }
 
     /// What is never freed during a step.
@@ -137,7 +53,7 @@ impl Step<'_> {
     }
 
     fn has_only_f16_masks(&self, work: &Work) -> bool {
-        self.flash && work.inherits_masks && !self.engine.cautious
+        self.flash && work.inherits_masks
     }
 
     /// Queries before and after their norm and rotation, keys and values likewise.
@@ -174,7 +90,7 @@ impl Step<'_> {
 
     /// The cache and the scores fit no gap, so they go above whatever stands.
     fn attention(&self, work: &Work, feed_forward: f64) -> f64 {
-        let cache = if work.borrows_cache { self.most(|span, shape| self.caches.bytes(span, shape)) } else { 0.0 };
+        let cache = self.borrowed_cache(work);
         // A small tensor can settle in the gap that one block's keys left, which the next block's then do not fit.
         let stranded = self.under_attention() + cache / 2.0;
         if self.flash || !work.attention {
@@ -182,9 +98,7 @@ impl Step<'_> {
         }
         // The activations reuse the scores' room, and the residual settles in the gap that the input left, if any did.
         let settles = !self.pipelined && self.widths.state == 0.0;
-        let floor = if self.engine.cautious {
-            feed_forward + self.projections()
-        } else if settles {
+        let floor = if settles {
             // Between borrowed weights, a second mask is copied in late, and was seen to leave a gap of its own size.
             let is_late = work.borrowed_weight > 0.0 && self.widths.spans().count() > 1;
             let late_mask = if is_late { self.masks() } else { 0.0 };
@@ -204,14 +118,9 @@ impl Step<'_> {
         if self.widths.sinks && work.borrows_cache && overflows { self.scores() } else { 0.0 }
     }
 
-    /// Without flash attention, values that are not stored by columns are copied so in each block.
-    fn transposed_values(&self) -> f64 {
-        if self.caches.transposed { 0.0 } else { self.most(|span, shape| self.caches.values_as_f16(span, shape)) }
-    }
-
     /// Where the first block converts the only mask to f16, the rest work in the room that the f32 one leaves.
     fn room_in_masks(&self, work: &Work) -> f64 {
-        let freed = self.flash && self.widths.masks_at_once && self.passes_f32_masks(work) && !self.engine.cautious;
+        let freed = self.flash && self.widths.masks_at_once && self.passes_f32_masks(work);
         if freed { (self.masks() - self.floats(self.widths.widest)).max(0.0) } else { 0.0 }
     }
 
@@ -221,9 +130,6 @@ impl Step<'_> {
             return self.residual();
         }
         let anywhere = self.activations();
-        if self.engine.cautious {
-            return anywhere + self.passing_masks(work).min(anywhere);
-        }
         let is_recurrent = self.widths.state > 0.0;
         // Unless a pipeline keeps them, the inputs from an earlier GPU leave a gap as the graph's own inputs do.
         let is_piped = work.follows && self.pipelined;

@@ -1,0 +1,107 @@
+//! The compute buffer of builds with `Engine::lean_graph`. The layouts are those of build 11669 in the lab.
+//!
+//! From the bottom up it holds the inputs, the masks, and the tensors of whichever step is running.
+
+use super::{PIPELINE_COPIES, Step, Work};
+use crate::estimate::ggml::widths::FeedForward;
+
+/// The graph takes embeddings as tokens, as floats and as a mix of both. The residual stream reuses their room.
+const EMBEDDING_INPUTS: f64 = 3.0;
+/// The scheduler leaves part of a Mamba block's input projection to the next GPU: up to this many widths of the mixer.
+const MAMBA_INPUTS: f64 = 2.3;
+
+pub(super) fn buffer(step: &Step, work: &Work) -> f64 {
+    let widths = step.widths;
+    let in_block = match work.blocks {
+        true => feed_forward(step, work).max(attention(step, work)).max(mixer(step)),
+        false => 0.0,
+    };
+    let logits = if work.logits { 4.0 * step.outputs * widths.logits + work.borrowed_head } else { 0.0 };
+    inputs(step, work) + in_block.max(logits).max(step.floats(2.0 * widths.entry))
+}
+
+/// What lies below every step's own tensors.
+fn inputs(step: &Step, work: &Work) -> f64 {
+    let widths = step.widths;
+    let embedding = step.floats(widths.embedding);
+    let block_inputs = step.floats(widths.block_inputs);
+    // Without flash attention, each value that is written to a cache has an index of 8 bytes.
+    let indices =
+        if step.flash { 0.0 } else { widths.spans().count() as f64 * step.floats(2.0 * widths.widest_values()) };
+    let copied_in = step.masks() + indices + work.foreign_caches;
+    // The stream, a normalised copy and a block's result; and two more, for gaps too small to be of use.
+    let stream = 5.0 * embedding + step.floats(widths.tapped);
+    let mamba = step.floats(widths.mamba);
+    match (step.pipelined, work.follows) {
+        (false, _) => stream + copied_in + 2.0 * block_inputs,
+        (true, false) => {
+            stream + block_inputs + PIPELINE_COPIES * (copied_in + EMBEDDING_INPUTS * embedding + block_inputs + mamba)
+        }
+        (true, true) => {
+            let handed_over = embedding + work.block_share * block_inputs + MAMBA_INPUTS * mamba;
+            stream - embedding + PIPELINE_COPIES * (copied_in + handed_over)
+        }
+    }
+}
+
+fn feed_forward(step: &Step, work: &Work) -> f64 {
+    let (weight, inlet) = (work.borrowed_weight, work.borrowed_inlet);
+    let height = |network: FeedForward| {
+        let (activation, results) = (step.floats(network.width), step.floats(network.results));
+        // The gate, the up projection and their product. The experts' results take the room of the first two if they fit.
+        let resident =
+            if results <= 2.0 * activation { 3.0 * activation } else { with_results(3.0 * activation, results) };
+        let borrowing = if weight == 0.0 {
+            0.0
+        } else if activation <= inlet {
+            // The product takes the room of the borrowed up matrix, and the down matrix goes above it.
+            (inlet + 2.0 * activation).max(with_results(activation + weight, results))
+        } else {
+            // The down matrix and the results go below the product, as far as they fit.
+            let (room, top) = (inlet + 2.0 * activation, inlet + 3.0 * activation);
+            let above = if weight > room { weight } else { 0.0 };
+            if above + weight + results <= room { top } else { with_results(top + above, results) }
+        };
+        resident.max(borrowing)
+    };
+    let routed = if work.experts { height(step.widths.routed) } else { 0.0 };
+    // Where whole blocks are borrowed, the stream can come to rest above an attention matrix or a cache.
+    let raised = work.borrowed_attention.max(step.borrowed_cache(work));
+    (height(step.widths.dense).max(routed) + raised).max(pinned_gap(step, work) + weight)
+}
+
+/// The experts' results lie at `floor`. Their weighted copy goes below them if there is clearly room, and else above.
+fn with_results(floor: f64, results: f64) -> f64 {
+    floor + if results > 0.9 * floor { 2.0 * results } else { results }
+}
+
+/// A mask is copied in with the last borrowed matrix before its first use, and stays above that matrix's room for good.
+fn pinned_gap(step: &Step, work: &Work) -> f64 {
+    let widths = step.widths;
+    let activation = step.floats(if widths.routed.width > 0.0 { widths.routed.width } else { widths.dense.width });
+    if work.borrows_before_attention && widths.has_late_mask() { activation + work.borrowed_weight } else { 0.0 }
+}
+
+fn attention(step: &Step, work: &Work) -> f64 {
+    if !work.attention {
+        return 0.0;
+    }
+    let (activation, results) = (step.floats(step.widths.routed.width), step.floats(step.widths.routed.results));
+    // The sum of results that lay above the activations stays up there, as the next block's input.
+    let is_lifted = work.experts && results > 2.0 * activation;
+    let lifted = if is_lifted { with_results(3.0 * activation, results) - results } else { 0.0 };
+    let top = step.most(|span, shape| {
+        let projections = step.floats(2.0 * shape.queries + shape.gates + shape.keys + shape.values);
+        let floor = projections.max(lifted.max(pinned_gap(step, work)) + step.floats(shape.queries));
+        let cache = if step.converts_cache { step.caches.bytes_as_f16(span, shape) } else { 0.0 };
+        let scores = step.floats(shape.heads * step.cells(span)) + step.transposed_values();
+        floor + if step.flash { cache } else { scores }
+    });
+    top + step.borrowed_cache(work) + work.borrowed_attention
+}
+
+/// A recurrent block reads each slot's state, and writes it once for each token that may be rewound.
+fn mixer(step: &Step) -> f64 {
+    let states = step.caches.state_bytes(step.widths.state) + 4.0 * step.widths.state * step.caches.slots;
+    step.floats(step.widths.fused_mixer) + states
+}
