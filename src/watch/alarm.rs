@@ -74,7 +74,7 @@ fn exceeds(gpu: &Gpu, threshold: Percent, planned: &[(String, u64)]) -> bool {
     share(gpu.used()) > excused.fold(threshold.share(), f64::max)
 }
 
-/// A switch that follows its input only once the input has held still, so that a spike or a dip is no news.
+/// A switch that follows its input only once the input has held still, so that a spike or a dip raises nothing.
 #[derive(Default)]
 struct Latch {
     on: bool,

@@ -36,7 +36,7 @@ impl Monitor {
         }
     }
 
-    /// A driver that stops answering is news, once. One that never answered is the caller's to report.
+    /// Raises one alert when the driver stops answering. If it never answered, the caller reports that.
     pub fn read(&mut self) -> anyhow::Result<Machine> {
         let reading = self.sensor.read();
         match (self.readable.replace(reading.is_ok()), &reading) {

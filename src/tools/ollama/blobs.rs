@@ -23,7 +23,7 @@ impl Blobs {
     pub fn read<'a>(paths: impl Iterator<Item = &'a Shards>) -> Self {
         let paths = Vec::from_iter(paths.cloned().collect::<BTreeSet<_>>());
         let readers = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_READERS);
-        let read = |share: &[Shards]| -> Vec<_> { share.iter().map(|shards| read_one(shards)).collect() };
+        let read = |share: &[Shards]| -> Vec<_> { share.iter().map(read_one).collect() };
         let models: Vec<_> = thread::scope(|scope| {
             let mut shares = paths.chunks(paths.len().div_ceil(readers).max(1));
             let own = shares.next().unwrap_or_default();

@@ -5,13 +5,13 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Alert, Channel, Failure, Kind, Then, channels};
+use super::{Alert, Channel, Failure, Kind, NextStep, channels};
 use crate::env::Env;
 use crate::watch::Config;
 
 /// The waits before each retry. Pushover asks for at least 5 s.
 const BACKOFF: [Duration; 3] = [Duration::from_secs(5), Duration::from_secs(20), Duration::from_secs(60)];
-/// An alert that must wait longer is no longer news.
+/// An alert that a service would delay for longer is dropped as out of date.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const QUEUE_LIMIT: usize = 32;
 /// How long an exit waits for alerts: briefly as a rule, and for one retry if they tell of the server's end.
@@ -118,7 +118,7 @@ impl Outbox {
                 log(format!("an alert was kept from {}, which refused an earlier one", self.name));
             } else if let Err(failure) = deliver(channel.as_mut(), &alert, thread::sleep) {
                 log(format!("an alert did not reach {}: {}", self.name, failure.reason));
-                if let Then::KeepQuiet(time) = failure.then {
+                if let NextStep::KeepQuiet(time) = failure.then {
                     quiet_until = Instant::now() + time;
                 }
             }
@@ -132,8 +132,8 @@ impl Outbox {
 fn deliver(channel: &mut dyn Channel, alert: &Alert, mut sleep: impl FnMut(Duration)) -> Result<(), Failure> {
     for backoff in BACKOFF {
         match channel.send(alert) {
-            Err(Failure { then: Then::Retry, .. }) => sleep(backoff),
-            Err(Failure { then: Then::RetryAfter(wait), .. }) if wait <= LONGEST_WAIT => sleep(wait),
+            Err(Failure { then: NextStep::Retry, .. }) => sleep(backoff),
+            Err(Failure { then: NextStep::RetryAfter(wait), .. }) if wait <= LONGEST_WAIT => sleep(wait),
             outcome => return outcome,
         }
     }
@@ -144,7 +144,7 @@ fn deliver(channel: &mut dyn Channel, alert: &Alert, mut sleep: impl FnMut(Durat
 mod tests {
     use super::*;
 
-    struct Failing(Then);
+    struct Failing(NextStep);
 
     impl Channel for Failing {
         fn destination(&self) -> u64 {
@@ -163,9 +163,9 @@ mod tests {
             deliver(&mut Failing(then), &Alert::new(Kind::Test, ""), |wait| waits.push(wait.as_secs())).unwrap_err();
             waits
         };
-        assert_eq!(waits(Then::Retry), [5, 20, 60]);
-        assert_eq!(waits(Then::RetryAfter(Duration::from_secs(7))), [7, 7, 7]);
-        assert!(waits(Then::RetryAfter(Duration::MAX)).is_empty());
-        assert!(waits(Then::GiveUp).is_empty());
+        assert_eq!(waits(NextStep::Retry), [5, 20, 60]);
+        assert_eq!(waits(NextStep::RetryAfter(Duration::from_secs(7))), [7, 7, 7]);
+        assert!(waits(NextStep::RetryAfter(Duration::MAX)).is_empty());
+        assert!(waits(NextStep::GiveUp).is_empty());
     }
 }

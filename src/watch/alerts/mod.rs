@@ -91,11 +91,11 @@ pub trait Channel: Send {
 pub struct Failure {
     /// Free of secrets.
     pub reason: String,
-    then: Then,
+    then: NextStep,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Then {
+enum NextStep {
     /// Trouble that may pass.
     Retry,
     /// The service said when.

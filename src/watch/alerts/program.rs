@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
-use super::{Alert, Channel, Failure, Then};
+use super::{Alert, Channel, Failure, NextStep};
 use crate::os::helper;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,7 +40,7 @@ impl Channel for Open {
 
     /// Never twice for one alert: a command that failed may have done half its work.
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {
-        self.run(alert).map_err(|error| Failure { reason: format!("{error:#}"), then: Then::GiveUp })
+        self.run(alert).map_err(|error| Failure { reason: format!("{error:#}"), then: NextStep::GiveUp })
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::secret::Secret;
 use super::web::Endpoint;
-use super::{Alert, Channel, Failure, Kind, Then, clip};
+use super::{Alert, Channel, Failure, Kind, NextStep, clip};
 use crate::env::Env;
 
 const API: &str = "https://api.pushover.net";
@@ -57,7 +57,7 @@ impl Channel for Open {
     }
 
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {
-        // Good news wakes nobody.
+        // A recovery is never sent as urgent.
         let priority = if alert.kind == Kind::Recovered { self.priority.min(0) } else { self.priority };
         let mut body = self.envelope.clone();
         body["title"] = json!(clip(&alert.title(), TITLE_LIMIT));
@@ -70,9 +70,9 @@ impl Channel for Open {
         let reply = self.endpoint.post(&body)?;
         let then = match reply.status {
             200 if reply.body["status"] == 1 => return Ok(()),
-            500.. => Then::Retry,
+            500.. => NextStep::Retry,
             // Also 429, which here means that the month's messages are spent.
-            _ => Then::KeepQuiet(QUIET_AFTER_REFUSAL),
+            _ => NextStep::KeepQuiet(QUIET_AFTER_REFUSAL),
         };
         Err(self.endpoint.refusal(&reply, reply.body["errors"][0].as_str(), then))
     }

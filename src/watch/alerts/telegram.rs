@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::secret::Secret;
 use super::web::Endpoint;
-use super::{Alert, Channel, Failure, Then, clip};
+use super::{Alert, Channel, Failure, NextStep, clip};
 use crate::env::Env;
 use crate::watch::config::Scalar;
 
@@ -54,11 +54,11 @@ impl Channel for Open {
         let advice = &reply.body["parameters"];
         let then = if let Some(supergroup) = advice["migrate_to_chat_id"].as_i64() {
             self.chat = supergroup.to_string();
-            Then::RetryAfter(self.spacing())
+            NextStep::RetryAfter(self.spacing())
         } else if let Some(seconds) = advice["retry_after"].as_u64() {
-            Then::RetryAfter(Duration::from_secs(seconds))
+            NextStep::RetryAfter(Duration::from_secs(seconds))
         } else {
-            reply.usual_course()
+            reply.usual_next_step()
         };
         Err(self.endpoint.refusal(&reply, reply.body["description"].as_str(), then))
     }

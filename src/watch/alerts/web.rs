@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use ureq::Error;
 
-use super::{Failure, Then, clip};
+use super::{Failure, NextStep, clip};
 use crate::http;
 use crate::secrets::HIDDEN;
 use crate::size::KIB;
@@ -39,8 +39,8 @@ impl Endpoint {
         let sent = request.content_type("application/json").send(body.to_string());
         let mut response = sent.map_err(|error| match error {
             // These quote the URL, or a part of it.
-            Error::BadUri(_) | Error::Http(_) => self.failure("its URL or token is malformed", Then::GiveUp),
-            error => self.failure(&error.to_string(), Then::Retry),
+            Error::BadUri(_) | Error::Http(_) => self.failure("its URL or token is malformed", NextStep::GiveUp),
+            error => self.failure(&error.to_string(), NextStep::Retry),
         })?;
         let retry_after = response.headers().get("Retry-After").and_then(|value| value.to_str().ok()?.parse().ok());
         let bytes = response.body_mut().with_config().limit(REPLY_LIMIT).read_to_vec().unwrap_or_default();
@@ -52,12 +52,12 @@ impl Endpoint {
     }
 
     /// `detail` is the service's own explanation.
-    pub fn refusal(&self, reply: &Reply, detail: Option<&str>, then: Then) -> Failure {
+    pub fn refusal(&self, reply: &Reply, detail: Option<&str>, then: NextStep) -> Failure {
         let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
         self.failure(&format!("it answered {}{detail}", reply.status), then)
     }
 
-    fn failure(&self, reason: &str, then: Then) -> Failure {
+    fn failure(&self, reason: &str, then: NextStep) -> Failure {
         let reason = self.secrets.iter().fold(reason.to_owned(), |reason, secret| reason.replace(secret, HIDDEN));
         Failure { reason: clip(&reason, REASON_LIMIT), then }
     }
@@ -65,10 +65,12 @@ impl Endpoint {
 
 impl Reply {
     /// What HTTP itself says to do after this failure.
-    pub fn usual_course(&self) -> Then {
+    pub fn usual_next_step(&self) -> NextStep {
         match self.status {
-            408 | 429 | 500.. => self.retry_after.map(Duration::from_secs).map_or(Then::Retry, Then::RetryAfter),
-            _ => Then::GiveUp,
+            408 | 429 | 500.. => {
+                self.retry_after.map(Duration::from_secs).map_or(NextStep::Retry, NextStep::RetryAfter)
+            }
+            _ => NextStep::GiveUp,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::web::Endpoint;
 use super::{Alert, Channel, Failure, clip};
 use crate::env::Env;
 
-/// Discord's.
+/// The most that Discord takes as `content`.
 const CONTENT_LIMIT: usize = 2000;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -50,7 +50,7 @@ impl Channel for Open {
         }))?;
         match reply.status {
             200..300 => Ok(()),
-            _ => Err(self.0.refusal(&reply, None, reply.usual_course())),
+            _ => Err(self.0.refusal(&reply, None, reply.usual_next_step())),
         }
     }
 }
