@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::help;
-use crate::commands::{init, shims, status, watch};
+use crate::commands::{forget, init, shims, status, watch};
 use crate::options::{Assignment, SETTINGS, Setting, Shape};
 use crate::report::Format;
 use crate::tools::TOOLS;
@@ -25,6 +25,8 @@ pub enum Subcommand {
     },
     /// Show each GPU's memory, who holds it, and what was changed for each running server
     Status(status::Args),
+    /// Drop what was learned from launches that ran out of VRAM
+    Forget(forget::Args),
     /// Follow VRAM over time: a live view, CSV and alerts
     Watch(watch::Args),
     /// Print aliases and completions for a shell's profile

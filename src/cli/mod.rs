@@ -15,7 +15,7 @@ use clap::{ArgMatches, FromArgMatches};
 use grammar::{Subcommand, assignments, grammar, grammar_for_completions};
 
 use crate::command::CommandLine;
-use crate::commands::{check, init, launch, shims, status, systemd, watch};
+use crate::commands::{check, forget, init, launch, shims, status, systemd, watch};
 use crate::env::Env;
 use crate::guard::Guard;
 use crate::launch::{Failure, Status, keeper};
@@ -160,6 +160,7 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
             strictly(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))
         }
         Subcommand::Status(args) => Ok(status::run(&args, env)),
+        Subcommand::Forget(args) => forget::run(&args, env),
         Subcommand::Watch(args) => strictly(sources(), |sources| watch::run(&args, &sources.resolve(None, &[]), env)),
         Subcommand::Init { shell } => init::run(shell, grammar_for_completions(), env),
         Subcommand::Shims(args) => shims::run(&args, env),

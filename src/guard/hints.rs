@@ -50,6 +50,11 @@ fn ram_warnings(judged: &Judged) -> Option<Note> {
 }
 
 fn holders(judged: &Judged) -> Option<String> {
+    // Where only a shortfall stands in the way, no other program is to blame.
+    let by_estimate = || Terms { shortfall: Vec::new(), ..judged.terms.clone() }.decide(&judged.job.loads).outcome;
+    if judged.terms.shortfall.iter().any(|&bytes| bytes > 0) && !costs_something(&by_estimate()) {
+        return None;
+    }
     let gpus = &judged.request.gpus;
     let held = |pid, gpu: usize| {
         gpus[gpu].holders.iter().filter(|holder| holder.pid == pid).filter_map(|holder| holder.bytes).sum::<u64>()

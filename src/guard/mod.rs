@@ -22,8 +22,9 @@ use crate::options::{Options, Sources};
 use crate::plan::{Budget, Decision, Outcome, Outlook, Terms};
 use crate::request::{Loads, Request, Usage};
 use crate::secrets;
+use crate::size::Size;
 use crate::state::claims::Claims;
-use crate::state::learned;
+use crate::state::learned::Learned;
 use crate::tools::argparse::python;
 use crate::tools::{Host, Job, Resolved, Rewrite, TOOLS, Tool};
 use crate::uv;
@@ -61,6 +62,7 @@ pub struct Judged {
     pub tool: &'static Tool,
     pub job: Job,
     pub options: Options,
+    pub learned: Learned,
     pub terms: Terms,
     /// These five are the [`Decision`] under those terms.
     pub request: Request,
@@ -127,31 +129,50 @@ impl<'a> Guard<'a> {
         })
     }
 
-    fn judge_job(&self, tool: &'static Tool, mut job: Job, machine: &Machine, circumstances: &Circumstances) -> Judged {
+    fn judge_job(&self, tool: &'static Tool, job: Job, machine: &Machine, circumstances: &Circumstances) -> Judged {
         let options_for = |names: &[String]| self.sources.resolve(Some(tool.name), names);
         let options = options_for(slice::from_ref(&job.model));
         let policies = match &job.loads {
             Loads::One(_) => vec![options.policy.clone()],
             Loads::Shared(shared) => shared.models.iter().map(|model| options_for(&model.names).policy).collect(),
         };
-        let mut shortfall = learned::recall(self.env, tool, &secrets::url(&job.model), &mut job);
-        shortfall
-            .iter_mut()
-            .zip(&circumstances.shortfall)
-            .for_each(|(known, more)| *known = known.saturating_add(*more));
+        let (model, executable) = (secrets::url(&job.model), self.executable.as_deref());
+        let learned = Learned::about(self.env, tool.name, executable, &model, job.file.as_deref());
+        let shortfall = circumstances.shortfall.clone();
         let terms = Terms { policies, shortfall, freed: Vec::new(), max_context: circumstances.max_context };
-        let Decision { request, budget, as_typed, outcome, outlook } = terms.decide(&job.loads);
+        let (terms, Decision { request, budget, as_typed, outcome, outlook }, on_learned) =
+            decide(&job.loads, terms, &learned);
         let rewrite = match &outcome {
             Ok(plan) if !plan.changes.is_empty() => job.writer.write(plan),
             _ => Rewrite { command: self.typed.clone(), ..Rewrite::default() },
         };
-        let notes = machine.notes.clone();
+        let notes = machine.notes.iter().cloned().chain(on_learned).collect();
         let mut judged =
-            Judged { tool, job, options, terms, request, budget, as_typed, outcome, outlook, rewrite, notes };
+            Judged { tool, job, options, learned, terms, request, budget, as_typed, outcome, outlook, rewrite, notes };
         judged.notes.extend(judged.remarks());
         judged.notes.extend(hints::all(&judged));
         judged
     }
+}
+
+/// Plans with what is learned on top of the `terms`, unless that alone would refuse the launch. The note says which.
+fn decide(loads: &Loads, terms: Terms, learned: &Learned) -> (Terms, Decision, Option<Note>) {
+    let known = learned.recall();
+    let bytes: Vec<u64> = loads.gpus().iter().map(|gpu| known.get(&gpu.id).map_or(0, |it| it.bytes)).collect();
+    let Some(&most @ 1..) = bytes.iter().max() else { return (terms.clone(), terms.decide(loads), None) };
+    let (most, forget) = (Size(most), learned.forget_command());
+    let sum = |(gpu, bytes): (usize, &u64)| bytes.saturating_add(terms.shortfall.get(gpu).copied().unwrap_or(0));
+    let with_learned = Terms { shortfall: bytes.iter().enumerate().map(sum).collect(), ..terms.clone() };
+    let decision = with_learned.decide(loads);
+    if decision.outcome.is_ok() {
+        let text = format!("the need includes {most} learned from a launch that ran out of VRAM; `{forget}` drops it");
+        return (with_learned, decision, Some(Note::Info(text)));
+    }
+    let decision = terms.decide(loads);
+    let text =
+        format!("an earlier launch took {most} more than estimated, and there is no room for that; trying anyway");
+    let note = decision.outcome.is_ok().then_some(Note::Warning(text));
+    (terms, decision, note)
 }
 
 impl Judged {

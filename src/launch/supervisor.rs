@@ -31,7 +31,26 @@ pub enum Status {
 }
 
 impl Status {
-    pub fn signal(self) -> Option<Signal> {
+    /// As when a program aborts, or touches memory that it failed to get.
+    pub fn is_crash(self) -> bool {
+        matches!(self.signal(), Some(Signal::SIGSEGV | Signal::SIGABRT | Signal::SIGBUS))
+    }
+
+    /// As the kernel ends a process when RAM runs out.
+    pub fn is_forced(self) -> bool {
+        self.signal() == Some(Signal::SIGKILL)
+    }
+
+    /// Success, or an end by a signal that asks for one, which a shell or Python reports as 128 more than its number.
+    pub fn is_clean(self) -> bool {
+        let stops = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM].map(|signal| signal as i32);
+        match self {
+            Self::Exited(code) => code == 0 || stops.contains(&(i32::from(code) - 128)),
+            Self::Killed(number) => stops.contains(&number),
+        }
+    }
+
+    fn signal(self) -> Option<Signal> {
         match self {
             Self::Exited(_) => None,
             Self::Killed(number) => Signal::try_from(number).ok(),

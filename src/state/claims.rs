@@ -76,8 +76,9 @@ impl Claim {
 
 /// Whether the server itself answers 200 at `url`: another program may have its port.
 pub fn is_ready(server: &Server, url: &str, timeout: Duration) -> bool {
-    listens(&server.family(), url) != Some(false)
-        && http::direct_agent(timeout).get(url).call().is_ok_and(|reply| reply.status() == 200)
+    // Second, as listing the sockets takes milliseconds.
+    http::direct_agent(timeout).get(url).call().is_ok_and(|reply| reply.status() == 200)
+        && listens(&server.family(), url) != Some(false)
 }
 
 fn listens(family: &[u32], url: &str) -> Option<bool> {

@@ -1,59 +1,158 @@
 //! Shortfalls that earlier launches revealed: a file for each tool and model, with a figure for each card.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use crate::cache;
 use crate::env::Env;
-use crate::note::Note;
-use crate::size::{LARGEST, Size};
-use crate::tools::{Job, Tool};
+use crate::size::LARGEST;
 
 const UNSAFE_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// File systems allow 255 bytes.
 const NAME_LIMIT: usize = 200;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Shortfall {
+    pub bytes: u64,
+    /// The estimated need of the launch that showed it; 0 in older files. A smaller launch may fall short by less.
+    pub at_need: u64,
+}
+
+/// By the GPU's id.
+pub type Shortfalls = BTreeMap<String, Shortfall>;
+
 #[derive(Default, Serialize, Deserialize)]
-struct Shortfalls {
-    /// Bytes, by the GPU's id.
+struct Stored {
     shortfall: BTreeMap<String, u64>,
+    #[serde(default)]
+    at_need: BTreeMap<String, u64>,
+    executable: Option<Executable>,
 }
 
-/// Bytes to add to the estimate on each of the job's GPUs, with a note on the job where there are any.
-pub fn recall(env: &Env, tool: &Tool, model: &str, job: &mut Job) -> Vec<u64> {
-    let path = path(env, tool, model, job);
-    let learned: Shortfalls = path.as_deref().and_then(super::load).unwrap_or_default();
-    let on_gpu = |id| learned.shortfall.get(id).copied().filter(|&bytes| bytes <= LARGEST).unwrap_or(0);
-    let bytes: Vec<u64> = job.loads.gpus().iter().map(|gpu| on_gpu(&gpu.id)).collect();
-    if let (Some(&most @ 1..), Some(path)) = (bytes.iter().max(), path) {
-        job.notes.push(Note::Info(format!(
-            "the need includes {} learned from a launch that ran out of VRAM; to forget it, delete {}",
-            Size(most),
-            path.display()
-        )));
+/// The tool's file, as it was then.
+#[derive(Clone, Serialize, Deserialize)]
+struct Executable {
+    path: String,
+    stamp: u64,
+}
+
+impl Executable {
+    fn at(path: &Path) -> Self {
+        let path = std::path::absolute(path).unwrap_or_default();
+        Self { path: path.to_string_lossy().into(), stamp: cache::stamp([path]) }
     }
-    bytes
 }
 
-/// Adds `bytes`, one figure for each of the job's GPUs, to what is known. Returns the file.
-pub fn remember(env: &Env, tool: &Tool, model: &str, job: &Job, bytes: &[u64]) -> Result<PathBuf> {
-    let path = path(env, tool, model, job).context("HOME is not set")?;
-    let mut learned: Shortfalls = super::load(&path).unwrap_or_default();
-    for (gpu, &bytes) in job.loads.gpus().iter().zip(bytes).filter(|(_, bytes)| **bytes > 0) {
-        let known = learned.shortfall.entry(gpu.id.clone()).or_default();
-        *known = known.saturating_add(bytes);
+impl Stored {
+    /// None of them, if they were learned with another build of the tool than `current`.
+    fn shortfalls(self, current: Option<&Executable>) -> Shortfalls {
+        let lapsed = self.executable.as_ref().zip(current).is_some_and(|(then, now)| then.stamp != now.stamp);
+        let valid = self.shortfall.into_iter().filter(|(_, bytes)| !lapsed && (1..=LARGEST).contains(bytes));
+        let with_need = |(gpu, bytes)| {
+            let at_need = self.at_need.get(&gpu).copied().unwrap_or(0);
+            (gpu, Shortfall { bytes, at_need })
+        };
+        valid.map(with_need).collect()
     }
-    super::store(&path, learned).map(|()| path)
 }
 
-/// A file is known by its name and size, so that the learned follows it to another folder and misses a namesake.
-fn path(env: &Env, tool: &Tool, model: &str, job: &Job) -> Option<PathBuf> {
-    let by_file = |file: &PathBuf| Some(format!("{}-{}", file.file_name()?.display(), file.metadata().ok()?.len()));
-    let model = job.file.as_ref().and_then(by_file).unwrap_or_else(|| model.into());
-    let name = utf8_percent_encode(&model, UNSAFE_IN_NAMES).to_string();
-    let name = &name[name.len().saturating_sub(NAME_LIMIT)..];
-    Some(env.state_home()?.join(format!("vramguard/learned/{}-{name}.json", tool.name)))
+/// What is known of one model under one tool.
+#[derive(Clone)]
+pub struct Learned {
+    /// As `forget` takes it.
+    pub model: String,
+    /// `None`: there is no home folder.
+    path: Option<PathBuf>,
+    executable: Option<PathBuf>,
+}
+
+impl Learned {
+    /// A file is known by its name and size, so that the learned follows it to another folder and misses a namesake.
+    pub fn about(env: &Env, tool: &str, executable: Option<&Path>, model: &str, file: Option<&Path>) -> Self {
+        let by_file = |file: &Path| Some(format!("{}-{}", file.file_name()?.display(), file.metadata().ok()?.len()));
+        let key = file.and_then(by_file).unwrap_or_else(|| model.into());
+        let key = utf8_percent_encode(&key, UNSAFE_IN_NAMES).to_string();
+        let key = &key[key.len().saturating_sub(NAME_LIMIT)..];
+        let path = folder(env).map(|folder| folder.join(format!("{tool}-{key}.json")));
+        Self { model: model_in(key), path, executable: executable.map(Into::into) }
+    }
+
+    pub fn recall(&self) -> Shortfalls {
+        let stored = self.path.as_deref().and_then(super::load::<Stored>);
+        stored.map(|stored| stored.shortfalls(self.executable().as_ref())).unwrap_or_default()
+    }
+
+    pub fn replace(&self, shortfalls: &Shortfalls) -> Result<()> {
+        let path = self.path.as_deref().context("HOME is not set")?;
+        if shortfalls.is_empty() {
+            return remove(path);
+        }
+        let by_gpu =
+            |field: fn(&Shortfall) -> u64| shortfalls.iter().map(|(gpu, it)| (gpu.clone(), field(it))).collect();
+        let (shortfall, at_need) = (by_gpu(|it| it.bytes), by_gpu(|it| it.at_need));
+        super::store(path, Stored { shortfall, at_need, executable: self.executable() })
+    }
+
+    /// The command that drops it.
+    pub fn forget_command(&self) -> String {
+        format!("vramguard forget {}", shlex::try_quote(&self.model).unwrap_or_default())
+    }
+
+    fn executable(&self) -> Option<Executable> {
+        self.executable.as_deref().map(Executable::at)
+    }
+}
+
+/// One file.
+pub struct Entry {
+    pub tool: &'static str,
+    pub model: String,
+    /// Empty if the file is damaged, or the tool has changed since.
+    pub shortfalls: Shortfalls,
+    path: PathBuf,
+}
+
+impl Entry {
+    pub fn forget(&self) -> Result<()> {
+        remove(&self.path)
+    }
+}
+
+/// All that is stored for these tools, in order of name.
+pub fn entries(env: &Env, tools: &[&'static str]) -> Vec<Entry> {
+    let entry = |path: PathBuf| {
+        let name = path.file_name()?.to_str()?.strip_suffix(".json")?;
+        let (tool, key) = tools.iter().find_map(|&tool| Some((tool, name.strip_prefix(tool)?.strip_prefix('-')?)))?;
+        let stored: Stored = super::load(&path).unwrap_or_default();
+        let current = stored.executable.as_ref().map(|then| Executable::at(then.path.as_ref()));
+        Some(Entry { tool, model: model_in(key), shortfalls: stored.shortfalls(current.as_ref()), path })
+    };
+    let files = folder(env).and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+    let mut entries: Vec<_> = files.filter_map(|file| entry(file.path())).collect();
+    entries.sort_by(|a, b| a.path.cmp(&b.path));
+    entries
+}
+
+/// A file's key, less its size.
+fn model_in(key: &str) -> String {
+    let key = percent_decode_str(key).decode_utf8_lossy();
+    let is_file = |(name, size): &(&str, &str)| name.to_lowercase().ends_with(".gguf") && size.parse::<u64>().is_ok();
+    key.rsplit_once('-').filter(is_file).map_or(&*key, |(name, _)| name).into()
+}
+
+fn folder(env: &Env) -> Option<PathBuf> {
+    Some(env.state_home()?.join("vramguard/learned"))
+}
+
+fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error).with_context(|| path.display().to_string()),
+        _ => Ok(()),
+    }
 }

@@ -23,7 +23,7 @@ fn has_learned(sandbox: &Sandbox) -> bool {
 /// The lines about the failure, without the plans between them.
 fn story(sandbox: &Sandbox, guard: &mut Running) -> String {
     let run = guard.finish(sandbox).to_string();
-    let is_told = |line: &&str| ["exit", "out of", "later launches"].iter().any(|words| line.contains(words));
+    let is_told = |line: &&str| ["exit", "out of"].iter().any(|words| line.contains(words));
     run.lines().filter(is_told).collect::<Vec<_>>().join("\n")
 }
 
@@ -44,56 +44,14 @@ fn vram_taken_between_plan_and_load_gets_a_new_plan_and_teaches_nothing() {
 }
 
 #[test]
-fn a_shortfall_is_remembered_until_its_file_is_deleted() {
-    let (sandbox, tool) = llama_on("3060", "vram 12000 | exit 0");
-    insta::assert_snapshot!(story(&sandbox, &mut supervise(&sandbox)), @"
-    exit 0
-    allocating 12000.00 MiB on device 0: cudaMalloc failed: out of memory
-    vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 1 of 2, allowing 3.4 GiB more
-    vramguard: note: later launches allow for this too; to forget it, delete ~/.local/state/vramguard/learned/llama-server-m.gguf-4912915776.json
-    ");
-    insta::assert_snapshot!(sandbox.run(SERVE), @"
-    exit 0
-    --- stderr
-    vramguard: needs 12.7 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache + 3.4 GiB learned); RTX 3060 has 11.8 GiB free
-    vramguard:   KV cache  f16 → q8_0    -ctk q8_0 -ctv q8_0 -fa on
-    vramguard: now needs 10.8 GiB, all 33 layers on the GPU
-    vramguard: note: the need includes 3.4 GiB learned from a launch that ran out of VRAM; to forget it, delete ~/.local/state/vramguard/learned/llama-server-m.gguf-4912915776.json
-    ");
-    let runs = tool.runs();
-    assert!(runs[1] != runs[0] && runs[2] == runs[1], "{runs:?}");
-
-    let learned = std::fs::read_dir(sandbox.path(".local/state/vramguard/learned")).unwrap().next().unwrap().unwrap();
-    insta::assert_snapshot!(std::fs::read_to_string(learned.path()).unwrap(), @r#"
-    {
-      "version": 1,
-      "shortfall": {
-        "GPU-51000000-0000-0000-0000-000000000000": 3666870272
-      }
-    }
-    "#);
-    assert_eq!(sandbox.run(&format!("check {SERVE}")).status, Some(1));
-    assert_eq!(sandbox.run(&format!("check --vram 11G {SERVE}")).status, Some(0), "another card");
-    Gguf::llama_8b().write(sandbox.path("other.gguf"));
-    assert_eq!(sandbox.run(&format!("check {}", SERVE.replace("m.gguf", "other.gguf"))).status, Some(0));
-
-    std::fs::remove_file(learned.path()).unwrap();
-    sandbox.run(SERVE);
-    assert_eq!(tool.runs()[3], runs[0]);
-}
-
-#[test]
 fn it_gives_up_after_two_retries_with_the_tools_status() {
     let (sandbox, tool) = llama_on("3060", &format!("worker; {OUT_OF_MEMORY}; exit 9"));
     insta::assert_snapshot!(story(&sandbox, &mut supervise(&sandbox)), @"
     exit 9
     CUDA error: out of memory
     vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 1 of 2, allowing 3.4 GiB more
-    vramguard: note: later launches allow for this too; to forget it, delete ~/.local/state/vramguard/learned/llama-server-m.gguf-4912915776.json
     CUDA error: out of memory
     vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 2 of 2, allowing 3.1 GiB more
-    vramguard: note: the need includes 3.4 GiB learned from a launch that ran out of VRAM; to forget it, delete ~/.local/state/vramguard/learned/llama-server-m.gguf-4912915776.json
-    vramguard: note: later launches allow for this too; to forget it, delete ~/.local/state/vramguard/learned/llama-server-m.gguf-4912915776.json
     CUDA error: out of memory
     vramguard: llama-server ran out of VRAM again; giving up after 2 retries
     ");
@@ -154,31 +112,11 @@ fn there_is_no_retry_for_another_failure_or_a_forced_command() {
 }
 
 #[test]
-fn a_shortfall_that_is_hard_to_believe_is_used_but_not_remembered() {
-    for (card, options) in [("3090", ""), ("3060", "--vram 11G")] {
-        let (sandbox, tool) = llama_on(card, &format!("{OUT_OF_MEMORY}; exit 1 | exit 0"));
-        assert_eq!(sandbox.run(&format!("{options} --mode supervise {SERVE}")).status, Some(0));
-        assert!(tool.runs()[1] != tool.runs()[0] && !has_learned(&sandbox), "{card}");
-    }
-}
-
-#[test]
 fn a_shortfall_that_leaves_no_plan_bars_no_later_launch() {
     let (sandbox, tool) = llama_on("3060", "vram 12000");
     let run = sandbox.run(&format!("--keep all --mode supervise {SERVE}"));
     assert_eq!((run.status, tool.runs().len(), has_learned(&sandbox)), (Some(1), 1, false), "{run}");
-}
-
-#[test]
-fn it_recovers_where_it_cannot_remember() {
-    let (mut sandbox, _tool) = llama_on("3060", "vram 12000 | exit 0");
-    sandbox.unset("HOME");
-    insta::assert_snapshot!(story(&sandbox, &mut supervise(&sandbox)), @"
-    exit 0
-    allocating 12000.00 MiB on device 0: cudaMalloc failed: out of memory
-    vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 1 of 2, allowing 3.4 GiB more
-    vramguard: warning: cannot remember this for later launches: HOME is not set
-    ");
+    assert!(run.stderr.ends_with("no plan leaves that much room, so it is not started again\n"), "{run}");
 }
 
 #[test]

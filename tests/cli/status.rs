@@ -113,6 +113,7 @@ fn json_gives_every_figure() {
           "used_bytes": 1342177280
         }
       ],
+      "learned": [],
       "notes": [],
       "ram": {
         "available_bytes": 25769803776,

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use nix::sys::signal::Signal;
-
 use super::footprint::planned_levels;
+use super::learning::{self, Expected, Failed};
+use super::observer::{Observer, OnLoaded, Seen};
 use super::recovery::{self, Cause};
-use super::{Launch, admission};
+use super::{Launch, admission, has_learned};
 use crate::guard::{Circumstances, Judged, Judgement};
 use crate::launch::{Ending, Failure, Status, Stop, Supervisor};
 use crate::machine::ram_kills;
@@ -15,9 +15,8 @@ use crate::options::Options;
 use crate::os;
 use crate::plan::Keep;
 use crate::report;
-use crate::secrets;
 use crate::size::Size;
-use crate::state::{claims, learned};
+use crate::state::claims;
 use crate::terminal::say;
 use crate::watch::{Action, Event, Watcher};
 
@@ -27,7 +26,15 @@ const WORKER_NAMES: [&str; 4] = ["llama", "koboldcpp", "vllm", "multiprocessing"
 
 /// Like `exec`, it returns only if the tool cannot be started.
 pub fn supervise(launch: &Launch, circumstances: Circumstances, judged: Option<Box<Judged>>) -> Failure {
-    let mut attempts = Attempts { launch, circumstances, judged, retries: 0, watcher: None, can_halve: Arc::default() };
+    let mut attempts = Attempts {
+        launch,
+        circumstances,
+        judged,
+        retries: 0,
+        failed: Vec::new(),
+        watcher: None,
+        can_halve: Arc::default(),
+    };
     match attempts.run() {
         Ok(status) => {
             attempts.watcher.into_iter().for_each(Watcher::finish);
@@ -46,6 +53,8 @@ struct Attempts<'a> {
     /// `None`: it could not be judged, and runs as typed.
     judged: Option<Box<Judged>>,
     retries: u32,
+    /// The last attempt that ran out of VRAM though its estimate fitted.
+    failed: Vec<Failed>,
     watcher: Option<Watcher>,
     can_halve: Arc<AtomicBool>,
 }
@@ -61,11 +70,13 @@ impl Attempts<'_> {
             self.notify(Event::Planned(judged.map(planned_levels).unwrap_or_default()));
             let can_recover = judged.is_some_and(|judged| self.launch.can_recover(judged));
             let phrases = if can_recover { self.launch.behaviour.out_of_memory } else { &[] };
+            let observer = judged.filter(|_| can_recover).and_then(|judged| self.observe(judged));
             let kills_before = ram_kills(self.launch.guard.env);
             let ending =
                 supervisor.run(&self.launch.program(judged), phrases, || claims::release_own(self.launch.guard.env))?;
+            let seen = observer.and_then(Observer::finish);
             // Whether or not a stop was asked for: systemd answers such a kill with one.
-            if ending.status.signal() == Some(Signal::SIGKILL) && ram_kills(self.launch.guard.env) > kills_before {
+            if ending.status.is_forced() && ram_kills(self.launch.guard.env) > kills_before {
                 self.explain_ram_kill();
                 return Ok(ending.status);
             }
@@ -75,7 +86,7 @@ impl Attempts<'_> {
                     None => return Ok(Status::Exited(Failure::REFUSED)),
                     next => next,
                 },
-                None => self.recover(&ending),
+                None => self.recover(&ending, seen.as_deref()),
             };
             let Some(next) = next else { return Ok(ending.status) };
             let changes = report::change_lines(&next).join("; ");
@@ -92,6 +103,21 @@ impl Attempts<'_> {
             Action::HalveContext => say("leaving it running: its context is kept, unknown, or at `--min-ctx` already"),
         };
         Ok(os::with_signals_blocked(|| Watcher::start(&options.watch, self.launch.guard.env, self.launch.name(), act)))
+    }
+
+    /// Only where something can be learned or unlearned, so that any other launch leaves the driver alone.
+    fn observe(&self, judged: &Judged) -> Option<Observer> {
+        // With `--vram`, the figure that was given may be what is wrong.
+        if judged.options.vram.is_some() {
+            return None;
+        }
+        let (learned, loaded, failed) = (judged.learned.clone(), Expected::of(judged), self.failed.clone());
+        let is_on_trial = !failed.is_empty() || has_learned(judged);
+        let conclude: OnLoaded = Box::new(move |seen| learning::conclude(&learned, &loaded, &failed, seen));
+        // For a share, the failure is all the evidence there will be.
+        let takes_share = judged.request.asked.share.is_some();
+        (is_on_trial || takes_share)
+            .then(|| Observer::start(self.launch.guard.env, judged, is_on_trial.then_some(conclude)))
     }
 
     fn notify(&self, event: Event) {
@@ -114,11 +140,13 @@ impl Attempts<'_> {
     }
 
     /// The tool ended unasked. Returns a plan if it deserves another try.
-    fn recover(&mut self, ending: &Ending) -> Option<Box<Judged>> {
-        let cause = self.diagnose(ending);
+    fn recover(&mut self, ending: &Ending, seen: Option<&[Seen]>) -> Option<Box<Judged>> {
+        let cause = self.diagnose(ending, seen);
         let how = if cause.is_some() { "ran out of VRAM".into() } else { ending.status.to_string() };
         let death = format!("{} {how}", self.launch.name());
-        self.notify(Event::Died(how));
+        if cause.is_some() || !ending.status.is_clean() {
+            self.notify(Event::Died(how));
+        }
         let cause = cause?;
         if self.retries == MAX_RETRIES {
             say(format!("{death} again; giving up after {MAX_RETRIES} retries"));
@@ -131,38 +159,39 @@ impl Attempts<'_> {
                 say(format!("{death}, as other programs took {} after it was checked; {retry}", Size(taken)));
                 self.plan_again()
             }
-            Cause::Underestimated { shortfall, credible } => {
+            Cause::Underestimated { attempt, .. } if self.failed.is_empty() && self.was_measured() => {
+                say(format!("{death}, though the estimate fitted; {retry}, in case another program came and went"));
+                self.failed = attempt;
+                self.plan_again()
+            }
+            Cause::Underestimated { shortfall, mut attempt } => {
+                attempt.iter_mut().zip(&self.failed).for_each(|(now, before)| now.is_repeat = now.has_plan_of(before));
                 let most = Size(shortfall.iter().copied().max().unwrap_or(0));
                 say(format!("{death}, though the estimate fitted; {retry}, allowing {most} more"));
-                self.plan_with(&shortfall, credible)
+                self.failed = attempt;
+                self.plan_with(&shortfall)
             }
         }
     }
 
-    fn diagnose(&self, ending: &Ending) -> Option<Cause> {
+    /// Whether the plan already allowed for what this model was once seen to take.
+    fn was_measured(&self) -> bool {
+        let allows_more = |judged: &Judged| judged.terms.shortfall.iter().any(|&bytes| bytes > 0);
+        self.judged.as_deref().is_some_and(|judged| allows_more(judged) && judged.request.asked.share.is_none())
+    }
+
+    fn diagnose(&self, ending: &Ending, seen: Option<&[Seen]>) -> Option<Cause> {
         let failed = self.judged.as_deref().filter(|judged| self.launch.can_recover(judged))?;
         let evidence = recovery::evidence(failed, ending, self.launch.behaviour)?;
         let Judgement::Judged(fresh) = self.launch.guard.judge(&self.circumstances) else { return None };
-        recovery::cause(failed, &fresh, evidence, self.retries + 1)
+        recovery::cause(failed, &fresh, seen, evidence, self.retries + 1)
     }
 
-    /// A shortfall that leaves no plan at all is not remembered, or it would bar every later launch.
-    fn plan_with(&mut self, shortfall: &[u64], credible: bool) -> Option<Box<Judged>> {
-        let (guard, before) = (self.launch.guard, self.circumstances.shortfall.clone());
+    fn plan_with(&mut self, shortfall: &[u64]) -> Option<Box<Judged>> {
+        let before = &self.circumstances.shortfall;
         let total = |(gpu, bytes): (usize, &u64)| bytes.saturating_add(before.get(gpu).copied().unwrap_or(0));
         self.circumstances.shortfall = shortfall.iter().enumerate().map(total).collect();
-        let next = self.plan_again()?;
-        let remember = |tool| learned::remember(guard.env, tool, &secrets::url(&next.job.model), &next.job, shortfall);
-        match guard.tool.filter(|_| credible).map(remember) {
-            Some(Ok(path)) => {
-                say(format!("note: later launches allow for this too; to forget it, delete {}", path.display()));
-                // From here on it is recalled.
-                self.circumstances.shortfall = before;
-            }
-            Some(Err(error)) => say(format!("warning: cannot remember this for later launches: {error:#}")),
-            None => {}
-        }
-        Some(next)
+        self.plan_again()
     }
 
     fn plan_again(&self) -> Option<Box<Judged>> {
@@ -170,6 +199,11 @@ impl Attempts<'_> {
             Judgement::NoModel | Judgement::Loaded(_) => None,
             Judgement::Unknown(cause) => {
                 say(format!("cannot plan {} again: {cause:#}", self.launch.name()));
+                None
+            }
+            // A report would blame other programs for an allowance that is only our guess.
+            Judgement::Judged(judged) if judged.is_refused() && !self.circumstances.shortfall.is_empty() => {
+                say("no plan leaves that much room, so it is not started again");
                 None
             }
             judgement => {

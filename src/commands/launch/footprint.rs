@@ -7,12 +7,21 @@ use crate::tools::Behaviour;
 
 /// In bytes, on each of the job's GPUs.
 pub fn footprint(judged: &Judged) -> Vec<u64> {
+    footprint_with(judged, |gpu| judged.budget.gpus[gpu].shortfall)
+}
+
+/// The same, had no shortfall been allowed for.
+pub fn estimated_footprint(judged: &Judged) -> Vec<u64> {
+    footprint_with(judged, |_| 0)
+}
+
+fn footprint_with(judged: &Judged, shortfall: impl Fn(usize) -> u64) -> Vec<u64> {
     let request = &judged.request;
     let (plan, usage) = (binding_plan(judged), usage(judged));
     let settings = plan.map_or(&request.asked, |plan| &plan.settings);
     let on_gpu = |index: usize| {
         let (gpu, used) = (&request.gpus[index], &usage.gpus[index]);
-        let estimate = used.itemised().saturating_add(judged.budget.gpus[index].shortfall);
+        let estimate = used.itemised().saturating_add(shortfall(index));
         match (plan.and_then(Plan::handover), settings.share) {
             // A tool's own fitter fills the card up to its margin, whatever we would have placed there.
             (Some(margins), _) => estimate.max((gpu.free + used.unseen_by_fitter).saturating_sub(margins[index])),

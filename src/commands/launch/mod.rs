@@ -3,6 +3,8 @@
 mod admission;
 mod attempts;
 mod footprint;
+mod learning;
+mod observer;
 mod recovery;
 
 use std::process::ExitCode;
@@ -88,7 +90,8 @@ impl Launch<'_> {
         let (options, pid) = (self.options(judged), std::process::id());
         // Sockets that systemd passes are for this pid alone.
         let has_sockets = self.guard.env.text("LISTEN_PID") == Some(&pid.to_string());
-        let wants_retry = judged.is_some_and(|judged| judged.request.rough.is_some() && self.can_recover(judged));
+        let is_in_doubt = |judged: &Judged| judged.request.rough.is_some() || has_learned(judged);
+        let wants_retry = judged.is_some_and(|judged| self.can_recover(judged) && is_in_doubt(judged));
         match options.mode {
             _ if self.behaviour.is_client => false,
             Mode::Auto if !has_sockets => {
@@ -108,6 +111,12 @@ impl Launch<'_> {
     fn can_recover(&self, judged: &Judged) -> bool {
         judged.is_binding() && !self.behaviour.loads_later && !judged.request.gpus.is_empty()
     }
+}
+
+/// Whether or not the plan had room for it.
+fn has_learned(judged: &Judged) -> bool {
+    let known = judged.learned.recall();
+    judged.request.gpus.iter().any(|gpu| known.contains_key(&gpu.id))
 }
 
 pub(super) fn behaviour(guard: &Guard) -> Behaviour {

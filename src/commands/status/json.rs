@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::role::HolderKind;
 use super::survey::{Account, Survey};
 use crate::machine::Holder;
+use crate::state::learned::Entry;
 use crate::state::servers::Server;
 
 const SCHEMA: u32 = 1;
@@ -16,6 +17,7 @@ pub fn render(survey: &Survey) -> Value {
         "gpus": survey.gpus.iter().map(gpu).collect::<Value>(),
         "ram": survey.ram.map(|ram| json!({ "total_bytes": ram.total, "available_bytes": ram.available })),
         "servers": survey.servers.iter().map(server).collect::<Value>(),
+        "learned": survey.shortfalls().map(shortfall).collect::<Value>(),
         "notes": survey.notes,
     })
 }
@@ -40,6 +42,10 @@ fn gpu(account: &Account) -> Value {
 fn holder((holder, role): (&Holder, HolderKind)) -> Value {
     let advice = role.advice(holder.pid);
     json!({ "pid": holder.pid, "name": holder.name, "bytes": holder.bytes, "role": role.name(), "advice": advice })
+}
+
+fn shortfall((entry, gpu, bytes): (&Entry, &str, u64)) -> Value {
+    json!({ "tool": entry.tool, "model": entry.model, "gpu": gpu, "bytes": bytes })
 }
 
 fn server(server: &Server) -> Value {

@@ -6,7 +6,9 @@ use crate::machine::{Gpu, Holder, Machine, Ram, Sensor, Vendor};
 use crate::note::Note;
 use crate::os::Root;
 use crate::size::MIB;
+use crate::state::learned::{self, Entry};
 use crate::state::servers::{self, Server};
+use crate::tools::TOOLS;
 
 /// A driver's own buffers explain less than this.
 const NOTABLE: u64 = 512 * MIB;
@@ -15,6 +17,7 @@ pub struct Survey {
     pub gpus: Vec<Account>,
     pub ram: Option<Ram>,
     pub servers: Vec<Server>,
+    learned: Vec<Entry>,
     pub notes: Vec<String>,
     /// Why the GPUs could not be read.
     pub error: Option<String>,
@@ -42,7 +45,15 @@ impl Survey {
             _ => None,
         };
         let (gpus, notes) = (gpus.into_iter().map(account).collect(), notes.into_iter().filter_map(text).collect());
-        Self { gpus, ram, servers, notes, error }
+        let learned = learned::entries(env, &TOOLS.map(|tool| tool.name));
+        Self { gpus, ram, servers, learned, notes, error }
+    }
+
+    /// Each with the id of its GPU, and its bytes.
+    pub fn shortfalls(&self) -> impl Iterator<Item = (&Entry, &str, u64)> {
+        self.learned
+            .iter()
+            .flat_map(|entry| entry.shortfalls.iter().map(move |(gpu, it)| (entry, gpu.as_str(), it.bytes)))
     }
 }
 

@@ -3,6 +3,7 @@
 use super::role::HolderKind;
 use super::survey::{Account, Survey};
 use crate::size::{MIB, Size};
+use crate::state::learned::Entry;
 use crate::state::servers::Server;
 use crate::terminal::{BOLD, WARN, plain};
 use crate::watch::view::{heading, holder_label, row};
@@ -16,6 +17,7 @@ pub fn render(survey: &Survey) -> String {
         survey.ram.map(|ram| format!("{BOLD}RAM:{BOLD:#} {} of {} available", Size(ram.available), Size(ram.total)));
     sections.extend(ram.map(|line| vec![line]));
     sections.extend(survey.servers.iter().map(server));
+    sections.extend(learned(survey));
     sections.extend(survey.notes.iter().map(|note| vec![format!("note: {}", plain(note))]));
     sections.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
 }
@@ -38,6 +40,20 @@ fn gpu(index: usize, account: &Account) -> Vec<String> {
         lines.extend(account.remedies().iter().map(|step| format!("{:13}- {}", "", plain(step))));
     }
     lines
+}
+
+fn learned(survey: &Survey) -> Option<Vec<String>> {
+    let line = |(entry, id, bytes): (&Entry, &str, u64)| {
+        let gpu = survey
+            .gpus
+            .iter()
+            .position(|account| account.gpu.id == id)
+            .map_or(id.into(), |index| format!("GPU {index}"));
+        row(Some(bytes), &plain(format!("{} under {}, on {gpu}", entry.model, entry.tool)))
+    };
+    let lines: Vec<_> = survey.shortfalls().map(line).collect();
+    let title = format!("{BOLD}Learned shortfalls:{BOLD:#} `vramguard forget [MODEL]` drops them");
+    (!lines.is_empty()).then(|| [vec![title], lines].concat())
 }
 
 fn server(server: &Server) -> Vec<String> {

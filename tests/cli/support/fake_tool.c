@@ -16,7 +16,8 @@
 
 extern char **environ;
 static char folder[2048];
-static int events, port, listener;
+static char **arguments;
+static int events, listener;
 static volatile sig_atomic_t signals_caught;
 
 static int open_in_folder(int flags, const char *format, ...) {
@@ -93,18 +94,35 @@ static void start_worker(const char *kind) {
     close(gate[0]);
 }
 
-static void allocate(size_t mib) {
+static int allocate(size_t mib) {
     int (*cuda_malloc)(void **, size_t) = dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW), "cudaMalloc");
     void *memory;
-    if (cuda_malloc(&memory, mib << 20) == 0) return;
+    if (cuda_malloc(&memory, mib << 20) == 0) return 1;
     dprintf(2, "allocating %zu.00 MiB on device 0: cudaMalloc failed: out of memory\n", mib);
-    exit(1);
+    return 0;
+}
+
+static const char *option(const char *name, const char *otherwise) {
+    for (char **word = arguments; word[0] && word[1]; word++)
+        if (strcmp(*word, name) == 0) otherwise = word[1];
+    return otherwise;
+}
+
+// As an 8B model does: 33 layers, and 8 tokens to a MiB of f16 cache.
+static void load_model(int weights) {
+    const char *type = option("-ctk", "f16");
+    double bits = strcmp(type, "f16") == 0 ? 16 : type[1] - '0' + 0.5, layers = atoi(option("-ngl", "99"));
+    int fits = allocate((weights + atoi(option("-c", "4096")) / 8 * bits / 16) * (layers < 33 ? layers / 33 : 1));
+    record("allocating", fits);
+    while (!fits && access("fake/may-fail", F_OK)) usleep(2000);
+    if (!fits) exit(1);
 }
 
 static void *answer_requests(void *unused) {
     for (int client; (client = accept(listener, NULL, NULL)) >= 0; close(client)) {
         char request[4096];
         if (read(client, request, sizeof request) <= 0) continue;
+        record("asked", getpid());
         int status = access("loading", F_OK) ? 200 : 503;
         dprintf(client, "HTTP/1.1 %d \r\nContent-Length: 0\r\nConnection: close\r\n\r\n", status);
     }
@@ -112,6 +130,7 @@ static void *answer_requests(void *unused) {
 }
 
 static void serve(void) {
+    int port = atoi(option("--port", "0"));
     struct sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     // Tests hold the port with a socket that does not listen, so that nobody else is given it.
@@ -147,7 +166,8 @@ static void perform(char *step) {
     else if (IS("await")) while (access(text, F_OK)) usleep(5000);
     else if (IS("signals")) while (signals_caught < number) usleep(2000);
     else if (IS("worker")) start_worker(text);
-    else if (IS("vram")) allocate(number);
+    else if (IS("vram")) { if (!allocate(number)) exit(1); }
+    else if (IS("model")) load_model(number);
     else if (IS("terminal")) describe_terminal();
     else if (IS("serve")) serve();
     else if (IS("unserve")) shutdown(listener, SHUT_RDWR);
@@ -167,8 +187,7 @@ int main(int argc, char **argv) {
     }
     events = open_in_folder(O_WRONLY | O_APPEND | O_CREAT, "events");
     int run = record_run(argv);
-    for (int i = 1; i + 1 < argc; i++)
-        if (strcmp(argv[i], "--port") == 0) port = atoi(argv[i + 1]);
+    arguments = argv;
 
     static char script[65536];
     int file = open_in_folder(O_RDONLY, "steps");

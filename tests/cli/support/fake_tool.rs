@@ -11,8 +11,9 @@
 //! | `ready` | Records `ready` |
 //! | `worker [stubborn] [detached]` | Forks one that lingers; it may outlive SIGTERM, or leave the session |
 //! | `vram MIB` | Allocates on the first simulated card, or dies as llama-server does |
+//! | `model MIB` | The same for these weights, and the cache that its flags ask for. It dies only once `fake/may-fail` exists |
 //! | `terminal` | Records how many streams are `terminals`, and stderr's `columns` |
-//! | `serve`, `unserve` | Opens, closes its `--port`. It answers 200, or 503 while the file `loading` exists |
+//! | `serve`, `unserve` | Opens, closes its `--port`. It records `asked`, and answers 200, or 503 while the file `loading` exists |
 //! | `shell LINE` | Runs a shell line |
 //! | `setsid` | Leaves the process group |
 
