@@ -20,6 +20,8 @@ pub struct Expected {
     footprint: u64,
     /// The footprint and its margin.
     need: u64,
+    /// The margin of the command as typed.
+    typed_margin: u64,
     cache: u64,
     late: u64,
     /// The shortfall that the plan allowed for on top.
@@ -33,11 +35,12 @@ impl Expected {
         let Ok(plan) = &judged.outcome else { return Vec::new() };
         let is_share = plan.settings.share.is_some();
         let on_gpu = |(index, footprint): (usize, u64)| {
-            let used = &plan.usage.gpus[index];
+            let (used, typed) = (&plan.usage.gpus[index], &judged.as_typed.gpus[index]);
             Self {
                 gpu: judged.request.gpus[index].id.clone(),
                 footprint,
                 need: judged.budget.margin.need(used).max(if is_share { 0 } else { footprint }),
+                typed_margin: judged.budget.margin.need(typed) - typed.itemised(),
                 cache: used.cache,
                 late: used.late,
                 allowed: judged.budget.gpus[index].shortfall,
@@ -113,20 +116,21 @@ fn revise(known: Shortfall, loaded: &Expected, took: u64, failed: Option<&Failed
         };
     }
     let excess = took.saturating_sub(loaded.footprint);
-    // The margin is there to absorb an excess, so only what is beyond it counts.
-    let margin = failed.map_or(0, |failed| failed.expected.margin()).max(loaded.margin());
-    let measured = Shortfall { bytes: excess.saturating_sub(margin), at_need: loaded.need };
-    let may_grow_with_size = excess > NOISE && loaded.need < known.at_need && measured.bytes < known.bytes;
-    let revised = if may_grow_with_size { known } else { measured };
-    let Some(Failed { expected, had, was_observed, is_repeat }) = failed else {
-        return Shortfall { bytes: revised.bytes.min(known.bytes), ..revised };
-    };
+    // A margin is there to absorb an excess, so only what is beyond it counts.
+    let beyond = |margin: u64| Shortfall { bytes: excess.saturating_sub(margin), at_need: loaded.need };
+    let may_grow_with_size = excess > NOISE && loaded.need < known.at_need;
+    let needed = beyond(loaded.margin());
+    let upheld = if may_grow_with_size || known.bytes <= needed.bytes { known } else { needed };
+    let Some(Failed { expected, had, was_observed, is_repeat }) = failed else { return upheld };
+    // Margins differ between plans. The widest counts, unless the failure is known to come with this plan.
+    let margin = if *is_repeat { expected.margin() } else { expected.margin().max(expected.typed_margin) };
+    let measured = std::cmp::max_by_key(beyond(margin), upheld, |shortfall| shortfall.bytes);
     // An excess too small to explain the failure was larger in the plan that failed, if nothing else explains it.
     let spare = had.saturating_sub(expected.need);
     let grown = ((excess as f64 * expected.cache as f64 / loaded.cache.max(1) as f64) as u64).saturating_sub(margin);
-    match *was_observed && *is_repeat && revised.bytes <= spare && grown > spare {
+    match *was_observed && *is_repeat && measured.bytes <= spare && grown > spare {
         true => Shortfall { bytes: grown.min(loaded.allowed), at_need: expected.need },
-        false => revised,
+        false => measured,
     }
 }
 
