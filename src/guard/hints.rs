@@ -4,6 +4,7 @@ use super::{Judged, changes, quants};
 use crate::machine::Holder;
 use crate::note::Note;
 use crate::plan::{Change, Knob, Margin, Outcome, Terms};
+use crate::request::Capacity;
 use crate::size::{MIB, Size};
 
 /// Smaller holders are a desktop's own, and not worth closing.
@@ -12,6 +13,7 @@ const HOLDERS_NAMED: usize = 3;
 
 pub fn all(judged: &Judged) -> Vec<Note> {
     let mut notes: Vec<_> = ram_warnings(judged).into_iter().collect();
+    notes.extend(capacity(judged).map(Note::Info));
     notes.extend(judged.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
     if costs_something(&judged.outcome) {
         let hints = [holders(judged), exact_margin(judged), quants::hint(judged), kept_settings(judged)];
@@ -26,6 +28,14 @@ fn is_free(change: &Change) -> bool {
 
 fn costs_something(outcome: &Outcome) -> bool {
     !outcome.as_ref().is_ok_and(|plan| plan.changes.iter().all(is_free))
+}
+
+fn capacity(judged: &Judged) -> Option<String> {
+    let (request, plan) = (&judged.request, judged.outcome.as_ref().ok().filter(|_| judged.rejection().is_none())?);
+    let Capacity { pool_bytes, requests, tokens } = request.workload.capacity(&plan.settings, &request.gpus)?;
+    let (pool, each) = (Size(*pool_bytes.iter().min()?), if pool_bytes.len() > 1 { " on each GPU" } else { "" });
+    let (requests, context) = ((requests * 10.0).floor() / 10.0, plan.settings.context);
+    Some(format!("a cache pool of {pool}{each} holds {tokens} tokens, or {requests:.1} requests of {context}"))
 }
 
 fn ram_warnings(judged: &Judged) -> Option<Note> {

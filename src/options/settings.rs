@@ -87,6 +87,14 @@ pub static SETTINGS: &[Setting] = &[
         set: |options, text| values::tokens(text).map(|tokens| options.policy.min_context = tokens),
     },
     Setting {
+        name: "min-concurrency",
+        shape: Shape::Value("COUNT"),
+        choices: Vec::new,
+        summary: "Serve at least this many requests at once [default: 1]",
+        details: "A command with fewer slots is refused. vLLM's cache must hold that many requests of full length.",
+        set: |options, text| values::requests(text).map(|count| options.policy.min_concurrency = count),
+    },
+    Setting {
         name: "min-kv",
         shape: Shape::Value("TYPE"),
         choices: values::cache_floor_names,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use crate::plan::{Keep, Margin};
-use crate::request::{CacheType, MAX_CONTEXT};
+use crate::request::{CacheType, MAX_CONTEXT, MAX_SLOTS};
 use crate::size;
 use crate::tools::TOOLS;
 
@@ -27,6 +27,11 @@ pub fn tokens(text: &str) -> Result<u64> {
     count
         .filter(|count| (1..=MAX_CONTEXT).contains(count))
         .with_context(|| format!("`{text}` is not a number of tokens from 1 to {MAX_CONTEXT}"))
+}
+
+pub fn requests(text: &str) -> Result<u32> {
+    let count = text.parse().ok().filter(|count| (1..=MAX_SLOTS).contains(count));
+    count.with_context(|| format!("`{text}` is not a number of requests from 1 to {MAX_SLOTS}"))
 }
 
 pub fn switch(text: &str) -> Result<bool> {

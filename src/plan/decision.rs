@@ -55,7 +55,7 @@ impl Terms {
     }
 
     fn choose<'a>(&self, loads: &'a Loads) -> (Request, Policy, Option<Selection<'a>>) {
-        match loads {
+        let (mut request, policy, selection) = match loads {
             Loads::One(request) => {
                 let (mut request, policy) = (Request::clone(request), Policy::strictest(&self.policies));
                 // Any length would start, but one below the floor is of no use.
@@ -68,7 +68,9 @@ impl Terms {
                 let selection = Selection::new(shared, &self.policies);
                 (selection.request(), selection.policy.clone(), Some(selection))
             }
-        }
+        };
+        request.asked.concurrency = policy.min_concurrency;
+        (request, policy, selection)
     }
 
     fn budget(&self, request: &Request, policy: &Policy) -> Budget {

@@ -52,8 +52,9 @@ impl Climb<'_> {
         let batch = allowed.batch.map(|limits| limits.default);
         (allowed.flash && self.step(Knob::Flash, Keep::Flash, |s| s.flash = Flash::On))
             || allowed.useful_context.is_some_and(|useful| self.shorten(useful))
-            || (untyped(allowed.slots) && self.one_slot())
+            || (untyped(allowed.slots) && self.drop_slots(1))
             || (untyped(allowed.context.map(|limits| limits.origin)) && self.shorten(context))
+            || allowed.ample_slots.is_some_and(|ample| self.drop_slots(ample))
             || allowed.caches.iter().any(|&kind| self.compress(kind))
             || (allowed.expert_cache && self.step(Knob::ExpertCache, Keep::Experts, |s| s.expert_cache_mib = 0))
             || self.step(Knob::Experts, Keep::Experts, |s| s.cpu_experts = s.cpu_experts.max(allowed.experts))
@@ -67,7 +68,7 @@ impl Climb<'_> {
         (allowed.context.is_some() && self.shorten(self.context_floor(self.planner.policy.min_context)))
             || (allowed.projector && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false))
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
-            || (allowed.slots.is_some() && self.one_slot())
+            || (allowed.slots.is_some() && self.drop_slots(1))
             || (allowed.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
     }
 
@@ -87,8 +88,8 @@ impl Climb<'_> {
         self.step(Knob::Context, Keep::Ctx, |s| s.context = s.context.min(floor))
     }
 
-    fn one_slot(&mut self) -> bool {
-        let fewer = self.with_slots(&self.settings, 1);
+    fn drop_slots(&mut self, floor: u32) -> bool {
+        let fewer = self.with_slots(&self.settings, floor.max(self.settings.concurrency).min(self.settings.slots));
         self.step(Knob::Slots, Keep::Slots, |s| *s = fewer)
     }
 
@@ -196,7 +197,7 @@ impl Climb<'_> {
         let (mut result, count) = (now.clone(), notch as u32);
         match knob {
             Knob::Slots if notch < notches && now.slots + count > FEW_SLOTS => {
-                return self.with_slots(now, 1 << (now.slots + count).ilog2());
+                return self.with_slots(now, now.slots.max(1 << (now.slots + count).ilog2()));
             }
             Knob::Slots => return self.with_slots(now, now.slots + count),
             _ if notch == notches => return knob.taken_from(before, now),

@@ -70,7 +70,7 @@ impl Planner<'_> {
 
     /// Makes `settings` fit the GPUs by the changes that cost nothing, if any are needed: the split and the share.
     fn settle(self, settings: &Settings) -> Option<(Settings, Usage)> {
-        if self.request.workload.objection(settings).is_some() {
+        if self.request.objection(settings).is_some() {
             return None;
         }
         let asked = &self.request.asked;

@@ -12,6 +12,8 @@ pub struct Policy {
     pub keep: Vec<Keep>,
     /// For each slot.
     pub min_context: u64,
+    /// Requests served at once.
+    pub min_concurrency: u32,
     /// The smallest cache type allowed. Any 8-bit type passes for `q8_0`.
     pub min_cache: CacheType,
 }
@@ -24,6 +26,7 @@ impl Default for Policy {
             ceiling: None,
             keep: Vec::new(),
             min_context: 8192,
+            min_concurrency: 1,
             min_cache: CacheType::Q8_0,
         }
     }
@@ -40,6 +43,7 @@ impl Policy {
             reserve: one.reserve.max(other.reserve),
             ceiling: one.ceiling.into_iter().chain(other.ceiling).reduce(f64::min),
             min_context: one.min_context.min(other.min_context),
+            min_concurrency: one.min_concurrency.max(other.min_concurrency),
             min_cache: std::cmp::max_by_key(one.min_cache, other.min_cache, |kind| kind.bytes_per_32),
             keep: one.keep.iter().chain(other.keep.iter().filter(|kept| !one.keeps(**kept))).copied().collect(),
         };

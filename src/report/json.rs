@@ -46,6 +46,8 @@ struct Estimate {
     kv_type: String,
     ram_bytes: u64,
     mapped_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_tokens: Option<u64>,
     gpus: Vec<GpuEstimate>,
 }
 
@@ -60,6 +62,8 @@ struct GpuEstimate {
     rule_bytes: u64,
     learned_bytes: u64,
     need_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_pool_bytes: Option<u64>,
 }
 
 impl Report {
@@ -112,6 +116,7 @@ fn planned(judged: &Judged) -> Option<Estimate> {
 }
 
 fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage: &Usage) -> Estimate {
+    let capacity = request.workload.capacity(settings, &request.gpus);
     let gpus = request.gpus.iter().zip(&usage.gpus).enumerate().map(|(index, (gpu, used))| GpuEstimate {
         name: gpu.name.clone(),
         free_bytes: gpu.free,
@@ -122,6 +127,7 @@ fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage:
         rule_bytes: budget.rule(used),
         learned_bytes: budget.gpus[index].shortfall,
         need_bytes: budget.need(index, used),
+        cache_pool_bytes: capacity.as_ref().map(|capacity| capacity.pool_bytes[index]),
     });
     Estimate {
         context: settings.context,
@@ -131,6 +137,7 @@ fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage:
         kv_type: changes::cache(settings.cache),
         ram_bytes: budget.ram_need(usage),
         mapped_bytes: usage.ram.mapped,
+        cache_tokens: capacity.as_ref().map(|capacity| capacity.tokens),
         gpus: gpus.collect(),
     }
 }

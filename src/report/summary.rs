@@ -127,7 +127,7 @@ fn refused(judged: &Judged, refusal: &Refusal, occasion: Occasion) -> Vec<String
         |miss: Demand| format!("{} short on {}", Size(miss.need - miss.limit), device(&judged.request, miss.gpu));
     let misses: Vec<_> = judged.budget.misses(&refusal.usage).map(short).collect();
     lines.push(match misses.is_empty() {
-        true => match judged.request.workload.objection(&refusal.settings) {
+        true => match judged.request.objection(&refusal.settings) {
             Some(objection) => format!("cannot make it fit: with every allowed change it still {objection}"),
             None => "cannot make it fit: no share of the VRAM is both enough and free".into(),
         },
@@ -159,7 +159,7 @@ fn as_typed(judged: &Judged) -> String {
 fn problem(judged: &Judged) -> Vec<String> {
     let (request, usage) = (&judged.request, &judged.as_typed);
     let shortages = judged.budget.misses(usage).map(|miss| shortage(judged, usage, miss));
-    let lines: Vec<_> = shortages.chain(request.workload.objection(&request.asked)).collect();
+    let lines: Vec<_> = shortages.chain(request.objection(&request.asked)).collect();
     if !lines.is_empty() {
         return lines;
     }

@@ -6,7 +6,7 @@ mod usage;
 use std::rc::Rc;
 
 pub use self::shared::{Loader, Placement, SharedLoads, StoredModel};
-pub use self::usage::{GpuUse, ModelUse, RamUse, Usage, Workload};
+pub use self::usage::{Capacity, GpuUse, ModelUse, RamUse, Usage, Workload};
 use crate::machine::{Gpu, Ram};
 use crate::size::GIB;
 
@@ -58,6 +58,13 @@ pub struct Request {
 }
 
 impl Request {
+    /// Why these settings will not do however much memory is free, as in "needs …, but …".
+    pub fn objection(&self, settings: &Settings) -> Option<String> {
+        let Settings { slots, concurrency, .. } = *settings;
+        let too_few = || format!("serves {slots} at once, but `--min-concurrency` asks for {concurrency} requests");
+        (slots < concurrency).then(too_few).or_else(|| self.workload.objection(settings))
+    }
+
     /// How many slots divide the context among themselves: 1 where each may use all of it.
     pub fn context_parts(&self, settings: &Settings) -> u64 {
         if self.allowed.context.is_some_and(|limits| limits.divided) { settings.slots.max(1).into() } else { 1 }
@@ -71,6 +78,8 @@ pub struct Settings {
     pub context: u64,
     /// Sequences served at once.
     pub slots: u32,
+    /// The requests of full length that must be served at once. The policy sets it, and the ladder never does.
+    pub concurrency: u32,
     pub cache: CacheTypes,
     pub flash: Flash,
     /// Tokens computed in one step.
@@ -100,6 +109,7 @@ impl Default for Settings {
         Self {
             context: 4096,
             slots: 1,
+            concurrency: 1,
             cache: CacheTypes::both(CacheType::F16),
             flash: Flash::Auto,
             batch: 512,
@@ -194,6 +204,8 @@ pub struct AllowedChanges {
     /// The tool takes the longest context that fits, up to the one asked for.
     pub finds_own_context: bool,
     pub slots: Option<Origin>,
+    /// A default of hundreds of slots falls this far as soon as a default context has.
+    pub ample_slots: Option<u32>,
     /// The smaller cache types that work here, largest first.
     pub caches: Vec<CacheType>,
     /// Whether those types need flash attention, which the ladder then turns on with them.
@@ -240,7 +252,7 @@ pub struct BatchLimits {
 pub struct ShareLimits {
     /// The percentage past which it is never raised.
     pub highest: f64,
-    /// The tool starts only if all of its share is free. Otherwise a share is never too high.
+    /// The tool starts only if all of its share is free. Otherwise a typed share is never too high.
     pub must_be_free: bool,
 }
 

@@ -1,6 +1,7 @@
 //! What a load takes of each device.
 
 use super::Settings;
+use crate::machine::Gpu;
 
 /// A model loaded in one tool, with everything fixed but the settings.
 pub trait Workload {
@@ -9,6 +10,11 @@ pub trait Workload {
 
     /// Why the tool would not start with these settings however much memory is free, as in "needs …, but …".
     fn objection(&self, _settings: &Settings) -> Option<String> {
+        None
+    }
+
+    /// For a tool whose cache grows into whatever room it has on `gpus`.
+    fn capacity(&self, _settings: &Settings, _gpus: &[Gpu]) -> Option<Capacity> {
         None
     }
 
@@ -21,6 +27,15 @@ pub trait Workload {
     fn each_model(&self, _settings: &Settings) -> Vec<ModelUse> {
         Vec::new()
     }
+}
+
+/// What a cache that all requests share can hold.
+pub struct Capacity {
+    /// For each GPU.
+    pub pool_bytes: Vec<u64>,
+    /// Of full length, on the GPU that holds the fewest.
+    pub requests: f64,
+    pub tokens: u64,
 }
 
 /// One model, with the settings as they reach it.

@@ -1,31 +1,21 @@
-//! vLLM's memory: the least with which it starts, and serves one request of full length.
+//! vLLM's memory: the least with which it starts, and serves its requests of full length.
 //!
-//! The weights and the cache follow its own arithmetic. The rest it measures at start-up, so the constants here come
-//! from the start-up logs in its issue tracker.
+//! The weights and the cache follow its own arithmetic. The rest it measures at start-up, and `overhead` predicts.
 
+mod overhead;
 mod pool;
 mod shards;
 
+use std::ops::Range;
+
+use overhead::{Card, Worker};
 use pool::{Blocks, Part, Pool};
 use shards::Shard;
 
-use super::runtime;
 use crate::machine::Gpu;
-use crate::model::checkpoint::{Architecture, Mixer, Weights, product};
-use crate::request::{GpuUse, RamUse, Settings, Usage, Workload};
-use crate::size::{GIB, MIB, Size};
-
-/// For each word of the vocabulary and each sequence: the logits in 32 bits, and the copies that sorting them makes.
-const SAMPLER_BYTES: u64 = 40;
-/// What libraries allocate behind PyTorch's back.
-const WORKSPACES: u64 = 300 * MIB;
-/// With graphs for every batch size up to `GRAPH_SEQUENCES`. Fewer sequences need fewer.
-const GRAPHS: u64 = 512 * MIB;
-const GRAPH_SEQUENCES: u64 = 256;
-/// NCCL's buffers, on each GPU of several.
-const COMMUNICATION: u64 = 384 * MIB;
-/// A guess: a config does not say how large an image or a recording may be.
-const ENCODER_ACTIVATIONS: u64 = GIB;
+use crate::model::checkpoint::{Architecture, Encoders, Mixer, Weights, product};
+use crate::request::{Capacity, GpuUse, RamUse, Settings, Usage, Workload};
+use crate::size::{GIB, Size};
 
 /// How many ways the work is split. Each is at least 1.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +40,8 @@ pub struct Engine {
     pub state_bytes: Option<u64>,
     /// The offload as typed, which need not be whole GiB.
     pub offloaded: u64,
-    pub encoders: bool,
+    /// Those of the model that the command leaves on.
+    pub encoders: Encoders,
     pub speculates: bool,
     pub draft_bytes: u64,
     /// The ranks of all LoRA slots together.
@@ -74,6 +65,12 @@ pub struct Engine {
     pub graphs_in_share: bool,
     /// Graphs of a model with recurrent layers need a block for each sequence.
     pub block_per_sequence: bool,
+    /// The largest batch for which a graph is captured, where the user chose it.
+    pub largest_graph: Option<u64>,
+    pub sampler_sorts: bool,
+    pub keeps_expert_workspace: bool,
+    /// On the cards that have a kernel for it.
+    pub fused_all_reduce: bool,
 }
 
 /// How the pool gets its size.
@@ -91,32 +88,52 @@ impl Engine {
     fn batch(&self, settings: &Settings) -> u64 {
         u64::from(settings.batch).max(if self.whole_prompts { settings.context } else { 0 })
     }
+
+    /// A step has at least a token for each.
+    fn sequences(&self, settings: &Settings) -> u64 {
+        u64::from(settings.slots).min(self.batch(settings))
+    }
+
+    /// What has left a window is freed only once the steps in flight are done.
+    fn tokens_in_flight(&self, settings: &Settings) -> u64 {
+        self.steps_in_flight * self.batch(settings)
+    }
+}
+
+/// One stage of the pipeline, as each of its GPUs holds it.
+struct Stage {
+    layers: Range<usize>,
+    shard: Shard,
+    part: Part,
 }
 
 pub struct Paged {
     model: Architecture,
     engine: Engine,
     pool: Pool,
-    stages: Vec<(Shard, Part)>,
-    /// For each of this machine's ranks: its stage, and what it pays for using its GPU. Empty: the model runs on the CPU.
-    ranks: Vec<(usize, u64)>,
+    stages: Vec<Stage>,
+    /// For each of this machine's ranks: its stage and its card. Empty: the model runs on the CPU.
+    ranks: Vec<(usize, Card)>,
 }
 
 impl Paged {
     /// `gpus` run the ranks from `first_rank` on. Ranks count through a stage, then the stages, then the replicas.
     pub fn new(model: Architecture, weights: &Weights, engine: Engine, gpus: &[Gpu], first_rank: u64) -> Self {
         let pool = Pool::new(&model.layers, &engine);
-        let stage = |layers| (shards::shard(&model, weights, &engine, layers), pool.part(layers));
-        let stages = shards::stages(model.layers.len(), &engine).iter().map(stage).collect();
+        let stage = |layers| Stage {
+            shard: shards::shard(&model, weights, &engine, &layers),
+            part: pool.part(&layers),
+            layers,
+        };
+        let stages = shards::stages(model.layers.len(), &engine).into_iter().map(stage).collect();
         let Parallel { tensor, pipeline, .. } = engine.parallel;
-        let ranks =
-            (first_rank..).zip(gpus).map(|(rank, gpu)| ((rank / tensor % pipeline) as usize, runtime::allowance(gpu)));
+        let ranks = (first_rank..).zip(gpus).map(|(rank, gpu)| ((rank / tensor % pipeline) as usize, Card::of(gpu)));
         Self { ranks: ranks.collect(), model, engine, pool, stages }
     }
 
     /// Enough to move every layer of any GPU.
     pub fn most_offload_gib(&self) -> u32 {
-        let largest = self.stages.iter().map(|(shard, _)| shard.layers).max().unwrap_or(0);
+        let largest = self.stages.iter().map(|stage| stage.shard.layers).max().unwrap_or(0);
         largest.div_ceil(GIB) as u32
     }
 
@@ -130,48 +147,45 @@ impl Paged {
 
     fn least_cache(&self, blocks: Blocks, settings: &Settings) -> u64 {
         let per_sequence = self.engine.block_per_sequence && settings.graphs && self.pool.has_state();
-        let floor = if per_sequence { self.sequences(settings) } else { 0 };
+        let floor = if per_sequence { self.engine.sequences(settings) } else { 0 };
         // One block of the pool is never handed out.
-        product([blocks.bytes_each, (blocks.per_request + 1).max(floor)])
+        product([blocks.bytes_each, (product([blocks.per_request, settings.concurrency.into()]) + 1).max(floor)])
     }
 
-    /// A step has at least a token for each.
-    fn sequences(&self, settings: &Settings) -> u64 {
-        u64::from(settings.slots).min(self.engine.batch(settings))
+    fn worker<'a>(&'a self, stage: &Stage, card: Card, settings: &'a Settings) -> Worker<'a> {
+        let (model, engine, layers) = (&self.model, &self.engine, &stage.layers);
+        let (first, last) = (layers.start == 0, layers.end == model.layers.len());
+        Worker { model, engine, settings, card, layers: layers.len() as u64, first, last }
     }
 
-    /// The forward pass and the sampler take turns, so the larger counts.
-    fn activations(&self, settings: &Settings) -> u64 {
-        let (model, engine) = (&self.model, &self.engine);
-        // The residual stream and its normed copies, then the gate, the up projection and their product.
-        let per_token = 4 * model.hidden + product([3, model.feed_forward]) / engine.parallel.tensor;
-        let forward = product([engine.batch(settings), per_token, engine.float_bytes]);
-        let sampled = if model.encoder_only { 0 } else { self.sequences(settings) };
-        let encoders = if model.multimodal && engine.encoders { ENCODER_ACTIVATIONS } else { 0 };
-        forward.max(product([sampled, model.vocabulary, SAMPLER_BYTES])) + encoders
+    /// What vLLM logs as "Available KV cache memory".
+    fn pool_bytes(&self, gpu: &Gpu, used: &GpuUse, settings: &Settings) -> u64 {
+        let share = settings.share.unwrap_or(100.0) / 100.0;
+        let allotted = (gpu.total.saturating_sub(gpu.reserved) as f64 * share) as u64;
+        let room = match self.engine.sizing {
+            Sizing::Share => allotted,
+            Sizing::Free => allotted.min(gpu.free.saturating_sub(used.runtime)),
+            Sizing::Bytes(_) | Sizing::Blocks(_) => return used.cache,
+        };
+        room.saturating_sub(used.weights + used.compute)
     }
 
     /// One GPU of a stage, and what it keeps in RAM.
-    fn rank(&self, stage: usize, allowance: u64, settings: &Settings) -> (GpuUse, u64) {
-        let (engine, (shard, part)) = (&self.engine, &self.stages[stage]);
+    fn rank(&self, stage: &Stage, card: Card, settings: &Settings) -> (GpuUse, u64) {
+        let (engine, shard, worker) = (&self.engine, stage.shard, self.worker(stage, card, settings));
         let offloaded = engine.offloaded.max(u64::from(settings.offloaded_gib) * GIB).min(shard.layers);
         let weights = shard.layers - offloaded + shard.rest;
-        let activations = self.activations(settings);
-        let headroom = if engine.sizing == Sizing::Free { engine.least_headroom.max(activations / 4 * 3) } else { 0 };
-        // A quarter of the graphs' memory is there however few they are.
-        let captured = self.sequences(settings).min(GRAPH_SEQUENCES);
-        let graphs = if settings.graphs { GRAPHS / 4 + GRAPHS / 4 * 3 * captured / GRAPH_SEQUENCES } else { 0 };
-        let (inside, outside) = if engine.graphs_in_share { (graphs, 0) } else { (0, graphs) };
-        let Parallel { tensor, pipeline, data, .. } = engine.parallel;
+        let headroom =
+            if engine.sizing == Sizing::Free { engine.least_headroom.max(worker.activations() / 4 * 3) } else { 0 };
         let used = GpuUse {
             weights,
-            cache: self.cache(self.pool.blocks(part, engine, settings), settings),
-            compute: activations + headroom + WORKSPACES + inside,
-            runtime: allowance + outside + if tensor * pipeline * data > 1 { COMMUNICATION } else { 0 },
+            cache: self.cache(self.pool.blocks(&stage.part, engine, settings), settings),
+            compute: worker.inside_share(),
+            // The headroom is left of what is free, and not of the share.
+            runtime: worker.outside_share() + headroom,
             // A checkpoint that is cast as it loads counts at the size that it has then.
-            file: weights,
-            unseen_by_fitter: 0,
-            late: 0,
+            file: weights.saturating_sub(shard.padding),
+            ..GpuUse::default()
         };
         (used, offloaded)
     }
@@ -180,24 +194,38 @@ impl Paged {
 impl Workload for Paged {
     fn usage(&self, settings: &Settings) -> Usage {
         let (gpus, in_ram): (Vec<_>, Vec<_>) =
-            self.ranks.iter().map(|&(stage, allowance)| self.rank(stage, allowance, settings)).unzip();
+            self.ranks.iter().map(|&(stage, card)| self.rank(&self.stages[stage], card, settings)).unzip();
         let resident = if gpus.is_empty() {
-            let stages = (0..self.stages.len()).map(|stage| self.rank(stage, 0, settings));
+            let stages = self.stages.iter().map(|stage| self.rank(stage, Card::default(), settings));
             let one_each =
                 stages.map(|(used, offloaded)| used.weights + used.cache + offloaded).fold(0, u64::saturating_add);
-            product([one_each, self.engine.parallel.tensor, self.engine.parallel.data]) + self.activations(settings)
+            let activations =
+                self.stages.iter().map(|stage| self.worker(stage, Card::default(), settings).activations());
+            product([one_each, self.engine.parallel.tensor, self.engine.parallel.data]) + activations.max().unwrap_or(0)
         } else {
             in_ram.into_iter().sum()
         };
         Usage { gpus, ram: RamUse { resident, ..RamUse::default() } }
     }
 
+    fn capacity(&self, settings: &Settings, gpus: &[Gpu]) -> Option<Capacity> {
+        let usage = self.usage(settings);
+        let pools = gpus.iter().zip(&usage.gpus).map(|(gpu, used)| self.pool_bytes(gpu, used, settings));
+        let pool_bytes: Vec<_> = pools.collect();
+        let held = self.ranks.iter().zip(&pool_bytes).filter_map(|(&(stage, _), bytes)| {
+            let blocks = self.pool.blocks(&self.stages[stage].part, &self.engine, settings);
+            Some(bytes.checked_div(blocks.bytes_each)? as f64 / blocks.per_request as f64)
+        });
+        let requests = held.reduce(f64::min)?;
+        Some(Capacity { pool_bytes, requests, tokens: (requests * settings.context as f64) as u64 })
+    }
+
     fn objection(&self, settings: &Settings) -> Option<String> {
         if self.engine.fits_own_length {
             return None;
         }
-        self.stages.iter().find_map(|(_, part)| {
-            let blocks = self.pool.blocks(part, &self.engine, settings);
+        self.stages.iter().find_map(|stage| {
+            let blocks = self.pool.blocks(&stage.part, &self.engine, settings);
             let (least, fixed) = (self.least_cache(blocks, settings), self.cache(blocks, settings));
             (fixed < least).then(|| {
                 let [needed, held] = [least, fixed].map(|bytes| bytes / blocks.bytes_each);

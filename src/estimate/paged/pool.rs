@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Engine;
-use crate::model::checkpoint::{Attention, Layer, Reach, State, product};
+use crate::model::checkpoint::{Attention, Layer, Reach, State, Summaries, product};
 use crate::request::Settings;
 
 /// Latent attention kernels read the cache in runs of this many tokens.
@@ -31,6 +31,7 @@ pub struct Pool {
     kinds: Vec<Kind>,
     /// All layers look equally far back, so they are one group, whatever their widths.
     uniform: bool,
+    summaries: Vec<Option<Summaries>>,
 }
 
 /// How many layers of each kind a pipeline stage has, and how many of its largest group.
@@ -38,6 +39,7 @@ pub struct Pool {
 pub struct Part {
     counts: Vec<u64>,
     widest_group: u64,
+    summaries: Vec<Summaries>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,21 +76,29 @@ impl Pool {
             kind.groups = kind.layers.len().div_ceil(group_size) as u64;
         }
         let uniform = kinds.iter().all(|kind| kind.cache.reach() == kinds[0].cache.reach());
-        Self { kinds, uniform }
+        Self { kinds, uniform, summaries: layers.iter().map(|layer| layer.summaries).collect() }
     }
 
     pub fn part(&self, stage: &Range<usize>) -> Part {
         let count = |kind: &Kind| kind.layers.iter().filter(|layer| stage.contains(layer)).count() as u64;
         // A kind's layers are dealt to its groups in turn.
         let widest_group = self.kinds.iter().map(|kind| count(kind).div_ceil(kind.groups)).max().unwrap_or(0);
-        Part { counts: self.kinds.iter().map(count).collect(), widest_group }
+        let summaries = self.summaries[stage.clone()].iter().flatten().copied().collect();
+        Part { counts: self.kinds.iter().map(count).collect(), widest_group, summaries }
     }
 
     pub fn has_state(&self) -> bool {
         self.kinds.iter().any(|kind| matches!(kind.cache, Cache::State(_)))
     }
 
+    /// Summaries are counted by their bytes, without the padding that vLLM's packing of them into blocks adds.
     pub fn blocks(&self, part: &Part, engine: &Engine, settings: &Settings) -> Blocks {
+        let blocks = self.grouped_blocks(part, engine, settings);
+        let summaries: u64 = part.summaries.iter().map(|&layer| summary_bytes(layer, engine, settings)).sum();
+        Blocks { per_request: blocks.per_request + summaries.div_ceil(blocks.bytes_each.max(1)), ..blocks }
+    }
+
+    fn grouped_blocks(&self, part: &Part, engine: &Engine, settings: &Settings) -> Blocks {
         let tokens = self.block_tokens(engine, settings);
         let page = |kind: &Kind| match kind.cache {
             Cache::Attention(attention) => product([token_bytes(attention, engine, settings), tokens]),
@@ -125,8 +135,7 @@ impl Cache {
 
     /// What one request of full length takes in one group, where a block holds `tokens`.
     fn blocks(self, tokens: u64, engine: &Engine, settings: &Settings) -> u64 {
-        // What has left a window is freed only once the steps in flight are done.
-        let in_flight = engine.steps_in_flight * engine.batch(settings);
+        let in_flight = engine.tokens_in_flight(settings);
         match self {
             Self::Attention(attention) => match attention.reach {
                 Reach::Full => settings.context.div_ceil(engine.parallel.context).div_ceil(tokens),
@@ -145,6 +154,13 @@ impl Cache {
 fn token_bytes(attention: Attention, engine: &Engine, settings: &Settings) -> u64 {
     let heads = (attention.heads / engine.parallel.tensor).max(1);
     product([heads, attention.width, settings.cache.key.bytes_per_32]).div_ceil(32)
+}
+
+fn summary_bytes(summaries: Summaries, engine: &Engine, settings: &Settings) -> u64 {
+    let entries = settings.context.div_ceil(summaries.tokens_each);
+    let pending = summaries.tokens_each.saturating_add(engine.tokens_in_flight(settings)).min(settings.context);
+    product([entries, summaries.width, settings.cache.key.bytes_per_32]) / 32
+        + product([pending, summaries.pending_width, 4])
 }
 
 fn state_bytes(state: State, engine: &Engine) -> u64 {

@@ -14,6 +14,8 @@ pub struct Shard {
     /// The layers, which alone can be offloaded.
     pub layers: u64,
     pub rest: u64,
+    /// What loading adds to the files.
+    pub padding: u64,
 }
 
 /// Each stage gets an equal run of layers. Those left over go to the stages before the last, which has the head.
@@ -26,23 +28,36 @@ pub fn stages(layers: usize, engine: &Engine) -> Vec<Range<usize>> {
 }
 
 pub fn shard(model: &Architecture, weights: &Weights, engine: &Engine, stage: &Range<usize>) -> Shard {
+    let [stored, loaded] = [1.0, expert_padding(model, engine.parallel.tensor)]
+        .map(|growth| with_experts_grown(model, weights, engine, stage, growth));
+    Shard { padding: loaded.layers - stored.layers, ..loaded }
+}
+
+fn with_experts_grown(
+    model: &Architecture,
+    weights: &Weights,
+    engine: &Engine,
+    stage: &Range<usize>,
+    growth: f64,
+) -> Shard {
     let (gpus, count) = (engine.parallel.tensor, model.layers.len());
     let cast = |tensors: Tensors| product([tensors.floats, engine.float_bytes]) + tensors.packed;
     let matrix_bits = engine.matrix_bits.filter(|_| !model.quantised).unwrap_or(8 * engine.float_bytes);
     let matrix = |tensors: Tensors| product([tensors.floats, matrix_bits]) / 8 + tensors.packed;
+    let padded = |bytes: u64| (bytes as f64 * growth) as u64;
     let block = |index: usize, block: &Block| {
         let attention = model.layers.get(index).and_then(|layer| layer.attention);
         let split = matrix(block.matrices) / gpus
             + matrix(block.keys_and_values) / attention.map_or(gpus, |attention| attention.heads.min(gpus))
             // Replicas do not copy the experts: they share them.
-            + matrix(block.experts) / (gpus * engine.parallel.data);
+            + padded(matrix(block.experts)) / (gpus * engine.parallel.data);
         product([split + cast(block.whole)])
     };
     let blocks = |range: Range<usize>| -> u64 {
         weights.blocks.iter().enumerate().filter(|(index, _)| range.contains(index)).map(|(i, b)| block(i, b)).sum()
     };
     let unsorted =
-        if model.quantised { weights.unsorted } else { weights.unsorted / model.float_bytes * matrix_bits / 8 };
+        if model.quantised { padded(weights.unsorted) } else { weights.unsorted / model.float_bytes * matrix_bits / 8 };
 
     // Where the tensors' names reveal no layers, what is unplaced is taken for the layers.
     let (unsorted, other) = match weights.blocks.is_empty() {
@@ -55,7 +70,10 @@ pub fn shard(model: &Architecture, weights: &Weights, engine: &Engine, stage: &R
     let everywhere = !LEAN_STAGES.contains(&model.family.as_str());
     let embedding = if first || everywhere || (last && tied) { cast(weights.embedding) } else { 0 };
     let head = if (last || everywhere) && !tied { cast(weights.head) } else { 0 };
-    let encoders = if first && engine.encoders { cast(weights.encoders) } else { 0 };
+    // Tensors that the config does not explain are loaded whatever the limits on inputs are.
+    let loads_encoders = first && (engine.encoders.any() || !model.encoders.any());
+    let encoder_parts = if engine.encoders.vision.is_some_and(|tower| tower.replicated) { 1 } else { gpus };
+    let encoders = if loads_encoders { cast(weights.encoders) / encoder_parts } else { 0 };
     // Some checkpoints number their drafting layers after the model's own.
     let drafter = if last && engine.speculates { cast(weights.drafter) / gpus + blocks(count..usize::MAX) } else { 0 };
     let draft_model = if last { engine.draft_bytes / gpus } else { 0 };
@@ -63,7 +81,15 @@ pub fn shard(model: &Architecture, weights: &Weights, engine: &Engine, stage: &R
     let adapters = product([engine.adapter_ranks, 11 * model.hidden + product([3, model.feed_forward]), 2]);
     Shard {
         layers: product([blocks(stage.clone()) + unsorted / count as u64 * stage.len() as u64 / gpus]),
-        rest: (embedding + head + encoders + other) / gpus
-            + product([drafter + draft_model + product([adapters, stage.len() as u64])]),
+        rest: (embedding + head + other) / gpus
+            + product([encoders + drafter + draft_model + product([adapters, stage.len() as u64])]),
+        padding: 0,
     }
+}
+
+/// The kernels for MXFP4 take whole tiles, so gpt-oss-120b's 60.8 GiB of files load as up to 65.97.
+fn expert_padding(model: &Architecture, gpus: u64) -> f64 {
+    let growth = |size: u64, tile| size.next_multiple_of(tile) as f64 / size as f64;
+    let experts = model.experts.filter(|experts| experts.mxfp4);
+    experts.map_or(1.0, |experts| growth(model.hidden, 256) * growth(experts.width.div_ceil(gpus), 128))
 }

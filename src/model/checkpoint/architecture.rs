@@ -3,13 +3,12 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Config;
 use super::layers::{self, HEADS, HIDDEN, Layer};
+use super::{Config, Encoders, product};
 
-/// Each marks a cache that `layers` does not model, and counts as plain attention.
-const UNMODELLED: [&str; 7] = [
+/// Each marks a cache that `layers` models roughly, or counts as plain attention.
+const UNMODELLED: [&str; 6] = [
     "attn_type_list",
-    "block_configs",
     "compress_ratios",
     "cross_attention_layers",
     "decoder_layers",
@@ -30,13 +29,16 @@ pub struct Architecture {
     pub heads: Option<u64>,
     /// The widest feed-forward activations of one token, over all the experts that it visits.
     pub feed_forward: u64,
+    pub experts: Option<Experts>,
     pub vocabulary: u64,
+    /// The elements of the sines and cosines that are worked out for every position as the model loads.
+    pub rotary_table: u64,
     pub length: Length,
     /// The output layer is the embedding, whatever the files hold.
     pub tied: bool,
     /// It reads a whole text at once, and neither keeps a cache nor samples.
     pub encoder_only: bool,
-    pub multimodal: bool,
+    pub encoders: Encoders,
     /// The bytes of a stored floating-point weight.
     pub float_bytes: u64,
     pub quantised: bool,
@@ -44,6 +46,15 @@ pub struct Architecture {
     pub quantised_cache: bool,
     /// What keeps `layers` from being exact, as a key or a value of the config.
     pub unmodelled: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Experts {
+    /// Of one expert's feed-forward layer.
+    pub width: u64,
+    /// By each token.
+    pub visited: u64,
+    pub mxfp4: bool,
 }
 
 /// The trained length, and what position scaling makes of it.
@@ -69,17 +80,21 @@ impl Architecture {
         let expert = config.count("moe_intermediate_size")?.unwrap_or(dense);
         let visited = config.count("num_experts_per_tok experts_per_token")?.unwrap_or(0);
         let dtype = config.word("dtype torch_dtype");
+        let mxfp4 = config.word("quantization_config.quant_method").as_deref() == Some("mxfp4");
+        let (heads, length) = (config.count(HEADS)?.filter(|_| attends), length(config)?);
         Ok(Self {
             family: config.family(),
             layers,
             hidden,
-            heads: config.count(HEADS)?.filter(|_| attends),
+            heads,
             feed_forward: dense.max(expert * visited),
+            experts: (visited > 0).then_some(Experts { width: expert, visited, mxfp4 }),
             vocabulary: config.count("vocab_size padded_vocab_size")?.unwrap_or(0),
-            length: length(config)?,
+            rotary_table: heads.map_or(Ok(0), |heads| rotary_table(config, hidden / heads, length))?,
+            length,
             tied: config.switch("tie_word_embeddings") == Some(true),
             encoder_only,
-            multimodal: config.has("vision_config audio_config vision_encoder"),
+            encoders: Encoders::of(config)?,
             float_bytes: if dtype.is_some_and(|name| name.ends_with("float32")) { 4 } else { 2 },
             quantised: config.has("quantization_config compression_config"),
             quantised_cache: config.has(
@@ -89,6 +104,15 @@ impl Architecture {
             unmodelled: UNMODELLED.into_iter().find(|key| config.has(key)).map(String::from).or(unknown_kind),
         })
     }
+}
+
+/// Llama 4 Scout's ten million positions make it 2.5 GiB.
+fn rotary_table(config: &Config, even_head: u64, length: Length) -> Result<u64> {
+    let width = config.count("qk_rope_head_dim head_dim")?.unwrap_or(even_head);
+    // Gemma 3's length is not multiplied by its scaling factor, but its table is.
+    let factor = config.get("rope_scaling.factor").filter(|_| config.family().starts_with("gemma3"));
+    let factor = factor.and_then(Value::as_f64).unwrap_or(1.0) as u64;
+    Ok(product([length.tokens.max(length.with_yarn), factor, width]))
 }
 
 fn length(config: &Config) -> Result<Length> {

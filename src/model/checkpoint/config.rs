@@ -90,6 +90,16 @@ impl Config {
         sections.filter_map(|(index, keys)| Some((index.parse().ok()?, Self(keys.as_object()?.clone())))).collect()
     }
 
+    pub(super) fn section(&self, names: &str) -> Option<Self> {
+        Some(Self(self.get(names)?.as_object()?.clone()))
+    }
+
+    /// The attention section of each block, in a config that lists its blocks one by one.
+    pub(super) fn block_attention(&self) -> Vec<Self> {
+        let blocks = self.list("block_configs").unwrap_or_default().iter().take(MAX_LAYERS);
+        blocks.map_while(|block| Some(Self(block["attention"].as_object()?.clone()))).collect()
+    }
+
     pub(super) fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }

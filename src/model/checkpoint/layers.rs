@@ -17,6 +17,17 @@ const PER_LAYER: [&str; 2] = ["head_dim", "num_key_value_heads"];
 pub struct Layer {
     pub attention: Option<Attention>,
     pub state: Option<State>,
+    pub summaries: Option<Summaries>,
+}
+
+/// DeepSeek V4 keeps, beside a short window, one entry for each run of tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Summaries {
+    pub tokens_each: u64,
+    /// The elements of an entry, with those of the index that searches the entries.
+    pub width: u64,
+    /// The 32-bit elements that a token takes until its run is summarised.
+    pub pending_width: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +92,14 @@ pub(super) fn read(config: &Config) -> Result<(Vec<Layer>, Option<String>)> {
     ensure!((1..=MAX_LAYERS as u64).contains(&count), "{count} layers is outside the limits of 1 to {MAX_LAYERS}");
     let kinds = kinds(config, count)?;
     let own = config.per_layer();
-    let layers = kinds.iter().enumerate().map(|(index, kind)| layer(config, own.get(&index), kind));
+    let layers = kinds.iter().enumerate().map(|(index, kind)| layer(config, own.get(&index), kind, index));
     let mut layers = layers.collect::<Result<Vec<_>>>()?;
+    // Nemotron's pruned Llamas drop the attention of some blocks, and group the heads of each as they like.
+    for (layer, block) in layers.iter_mut().zip(config.block_attention()) {
+        let heads = (config.required(HEADS)? / block.count("n_heads_in_group")?.unwrap_or(1)).max(1);
+        let attends = ["no_op", "replace_with_linear"].iter().all(|key| block.switch(key) != Some(true));
+        layer.attention = layer.attention.filter(|_| attends).map(|attention| Attention { heads, ..attention });
+    }
     // The last layers of some Gemmas read the caches of earlier ones.
     let sharing = config.count("num_kv_shared_layers")?.unwrap_or(0);
     layers[count.saturating_sub(sharing) as usize..].fill(Layer::default());
@@ -134,7 +151,7 @@ fn holds(indices: &[Value], index: u64) -> bool {
 fn named(name: &str) -> Kind {
     match name.to_ascii_lowercase().as_str() {
         "full_attention" | "attention" | "*" | "g" => Kind::Full,
-        "sliding_attention" | "l" => Kind::Window,
+        "sliding_attention" | "compressed_sparse_attention" | "heavily_compressed_attention" | "l" => Kind::Window,
         "chunked_attention" => Kind::Chunk,
         "linear_attention" | "mamba" | "conv" | "m" => Kind::Recurrent,
         "hybrid" => Kind::Both,
@@ -143,7 +160,7 @@ fn named(name: &str) -> Kind {
     }
 }
 
-fn layer(config: &Config, own: Option<&Config>, kind: &Kind) -> Result<Layer> {
+fn layer(config: &Config, own: Option<&Config>, kind: &Kind, index: usize) -> Result<Layer> {
     let window = config.count("sliding_window")?.filter(|_| config.switch("use_sliding_window") != Some(false));
     let reach = match kind {
         Kind::Full | Kind::Both | Kind::Unknown(_) => Some(Reach::Full),
@@ -154,7 +171,21 @@ fn layer(config: &Config, own: Option<&Config>, kind: &Kind) -> Result<Layer> {
     Ok(Layer {
         attention: reach.map(|reach| attention(config, own, reach)).transpose()?,
         state: matches!(kind, Kind::Recurrent | Kind::Both).then(|| state(config)).transpose()?,
+        summaries: summaries(config, index)?,
     })
+}
+
+/// As `CompressorStateCache` in vLLM's `deepseek_v4/compressor.py` sizes them.
+fn summaries(config: &Config, index: usize) -> Result<Option<Summaries>> {
+    let of_layer = |key| config.list(key)?.get(index);
+    let by_kind = || config.get("compress_rates")?.get(of_layer("layer_types")?.as_str()?);
+    let ratio = of_layer("compress_ratios").or_else(by_kind).and_then(Value::as_u64);
+    let Some(tokens_each) = ratio.filter(|&ratio| ratio > 1) else { return Ok(None) };
+    // Only the short runs are searched through an index, and they overlap.
+    let (index_width, overlap) = if tokens_each == 4 { (config.count("index_head_dim")?, 2) } else { (None, 1) };
+    let width = config.required("head_dim")? + index_width.unwrap_or(0);
+    // A value and its score.
+    Ok(Some(Summaries { tokens_each, width, pending_width: 2 * overlap * width }))
 }
 
 fn attention(config: &Config, own: Option<&Config>, reach: Reach) -> Result<Attention> {
@@ -167,6 +198,10 @@ fn attention(config: &Config, own: Option<&Config>, reach: Reach) -> Result<Atte
             return Ok(Attention { reach, heads: query_heads, width, latent: false });
         }
         return Ok(Attention { reach, heads: 1, width: rank + positional, latent: true });
+    }
+    // DeepSeek V4's one vector is both key and value.
+    if config.has("compress_ratios compress_rates") {
+        return Ok(Attention { reach, heads: 1, width: config.required("head_dim")?, latent: true });
     }
     let one_head =
         config.switch("multi_query") == Some(true) && config.switch("new_decoder_architecture") != Some(true);

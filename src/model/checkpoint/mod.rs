@@ -2,13 +2,15 @@
 
 mod architecture;
 mod config;
+mod encoders;
 mod layers;
 mod safetensors;
 mod weights;
 
 pub use architecture::Architecture;
 pub use config::Config;
-pub use layers::{Attention, Layer, Mixer, Reach, State};
+pub use encoders::{Encoders, Vision};
+pub use layers::{Attention, Layer, Mixer, Reach, State, Summaries};
 pub use weights::{Block, INDEX, ONLY_SHARD, Tensors, Weights};
 
 use crate::size::LARGEST;

@@ -35,13 +35,6 @@ pub struct Tensor {
 pub struct Index {
     #[serde(rename = "weight_map", deserialize_with = "shard_names")]
     pub shards: BTreeSet<String>,
-    #[serde(default)]
-    pub metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Metadata {
-    pub total_size: Option<f64>,
 }
 
 impl Index {

@@ -1,6 +1,6 @@
 //! A checkpoint's tensors, summed by where in the model they belong.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
@@ -18,12 +18,13 @@ pub const ONLY_SHARD: &str = "model.safetensors";
 
 /// Between the dots of a tensor's name. Any further ones are not told apart.
 const MAX_NAME_PARTS: usize = 32;
-/// Each header costs a request or two. Past this many, the size that the index states will do.
+/// Each header costs a request or two. Past this many, the sizes in the repository's listing will do.
 const MAX_REMOTE_SHARDS: usize = 4;
 
 /// Parts of a tensor's name that mark a vision or audio tower.
 const ENCODERS: [&str; 5] = ["vision", "visual", "audio", "multi_modal", "vit"];
-const EMBEDDINGS: [&str; 6] = ["embed_tokens", "tok_embeddings", "wte", "word_embeddings", "embed_in", "embeddings"];
+const EMBEDDINGS: [&str; 7] =
+    ["embed", "embed_tokens", "tok_embeddings", "wte", "word_embeddings", "embed_in", "embeddings"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Weights {
@@ -67,11 +68,11 @@ impl Weights {
         // A model that is all in the cache must not wait for the network to say that it has no index.
         let cached_whole = single.path().is_some() && index.path().is_none();
         if !cached_whole && index.exists()? {
-            let Index { shards, metadata } = Index::read(index.open()?.reader).with_context(|| index.to_string())?;
-            let shards: Vec<_> = shards.iter().map(|name| index.sibling(name)).collect();
+            let names = Index::read(index.open()?.reader).with_context(|| index.to_string())?.shards;
+            let shards: Vec<_> = names.iter().map(|name| index.sibling(name)).collect();
             let remote = shards.iter().filter(|shard| shard.path().is_none()).count();
-            return match metadata.total_size.filter(|_| remote > MAX_REMOTE_SHARDS) {
-                Some(size) => Ok(Self { unsorted: (size as u64).min(LARGEST), ..Self::default() }),
+            return match (remote > MAX_REMOTE_SHARDS).then(|| listed_size(&index, &names)).flatten() {
+                Some(unsorted) => Ok(Self { unsorted, ..Self::default() }),
                 None => Self::of_shards(&shards),
             };
         }
@@ -158,7 +159,7 @@ impl Weights {
         let number = inner.first().filter(|_| in_stack).and_then(|number| str::from_utf8(number).ok());
         let Some(index) = number.and_then(|number| number.parse::<usize>().ok()) else {
             return Ok(match () {
-                () if has(path, &["lm_head", "embed_out", "output", "output_layer"]) => &mut self.head,
+                () if has(path, &["lm_head", "head", "embed_out", "output", "output_layer"]) => &mut self.head,
                 () if has(path, &EMBEDDINGS) => &mut self.embedding,
                 () => &mut self.other,
             });
@@ -175,6 +176,13 @@ impl Weights {
             () => &mut block.matrices,
         })
     }
+}
+
+/// `None` unless the listing has every shard. An index's own `total_size` is no guide: DeepSeek V3's is twice its files.
+fn listed_size(index: &Source, shards: &BTreeSet<String>) -> Option<u64> {
+    let Source::InRepo { repo, .. } = index else { return None };
+    let sizes = BTreeMap::from_iter(repo.listed_sizes().ok()?);
+    shards.iter().try_fold(0, |sum, name| Some(add(sum, *sizes.get(name).filter(|&&size| size > 0)?)))
 }
 
 /// A name such as `model-00001-of-00004.safetensors` tells of the others, which a broken download may lack.

@@ -9,7 +9,7 @@ use anyhow::Result;
 pub struct Fetched {
     pub starts: ByUrl<Start>,
     pub existence: ByUrl<bool>,
-    pub listings: ByUrl<Vec<String>>,
+    pub listings: ByUrl<Vec<(String, u64)>>,
 }
 
 /// A file as far as it has been read.

@@ -36,6 +36,8 @@ pub struct Repo {
 struct Entry {
     r#type: String,
     path: String,
+    #[serde(default)]
+    size: u64,
 }
 
 impl Repo {
@@ -89,13 +91,18 @@ impl Repo {
     }
 
     pub(super) fn listed_files(&self) -> Result<Vec<String>> {
+        Ok(self.listed_sizes()?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Each file on the hub, with its size, or 0 where the listing gives none.
+    pub fn listed_sizes(&self) -> Result<Vec<(String, u64)>> {
         ensure!(!self.client.offline, "{}: not downloaded, and offline mode is on", self.id);
         let endpoint = &self.client.endpoint;
         let url = format!("{endpoint}/api/models/{}/tree/{}?recursive=true", self.id, self.escaped_revision());
         self.client.fetched.listings.get_or_fetch(&url, || self.list_pages(url.clone()))
     }
 
-    fn list_pages(&self, mut url: String) -> Result<Vec<String>> {
+    fn list_pages(&self, mut url: String) -> Result<Vec<(String, u64)>> {
         let endpoint = &self.client.endpoint;
         let mut names = Vec::new();
         for _ in 0..MAX_PAGES {
@@ -110,14 +117,14 @@ impl Repo {
     }
 
     /// Returns the next page's URL.
-    fn list_page(&self, url: &str, names: &mut Vec<String>) -> Result<Option<String>> {
+    fn list_page(&self, url: &str, names: &mut Vec<(String, u64)>) -> Result<Option<String>> {
         let answer = self.client.accept(self.client.get(url, None)?)?;
         let next = next_page(&answer).map(|link| answer.resolve(link)).transpose()?;
         let mut page = Vec::new();
         let mut body = answer.response.into_body().into_reader().take(PAGE_LIMIT);
         body.read_to_end(&mut page).map_err(|error| self.client.explain(error))?;
         let entries: Vec<Entry> = serde_json::from_slice(&page).context("the answer is not a list of files")?;
-        names.extend(entries.into_iter().filter(|entry| entry.r#type == "file").map(|entry| entry.path));
+        names.extend(entries.into_iter().filter(|entry| entry.r#type == "file").map(|entry| (entry.path, entry.size)));
         Ok(next)
     }
 

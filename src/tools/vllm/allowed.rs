@@ -9,14 +9,18 @@ use crate::request::{AllowedChanges, BatchLimits, CacheType, ContextLimits, Orig
 /// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
 const CONTEXT_STEP: u64 = 4096;
 const LEAST_BATCH: u32 = 512;
-/// Where the pool fills the share, vLLM's own accounting needs some slack.
+/// Below this many, the sampler and the graphs have little left to give.
+const AMPLE_SEQUENCES: u32 = 16;
+/// The pool fills the share, and serving takes more than the profile did. Published launches run out from here up.
 const HIGHEST_SHARE: f64 = 95.0;
 
 impl Launch<'_> {
     pub fn allowed(&self, asked: &Settings, workload: &Paged) -> AllowedChanges {
         let is_cap = self.engine.sizing == Sizing::Free;
         let highest = if is_cap { 100.0 } else { HIGHEST_SHARE };
-        let share = asked.share.map(|_| ShareLimits { highest, must_be_free: !is_cap && !self.assumed });
+        // Of a card whose real size is unknown, only the whole is certain not to be free.
+        let must_be_free = |percent| !is_cap && (!self.assumed || percent >= 100.0);
+        let share = asked.share.map(|percent| ShareLimits { highest, must_be_free: must_be_free(percent) });
         // Each rank works out its own pool from its share. On everything else they have to agree.
         if self.placement.distributed {
             return AllowedChanges {
@@ -30,14 +34,17 @@ impl Launch<'_> {
         let context = ContextLimits { origin, divided: false, step: CONTEXT_STEP };
         let least = LEAST_BATCH.max(asked.slots);
         let batch = BatchLimits { default: self.default_batch_and_slots().0.max(least), least };
-        // Of the weights that may be offloaded, a user's own choice is not sized.
+        // With `--cpu-offload-params`, only tensors of unknown size may move.
         let can_offload =
             !gpus.is_empty() && !gpus.iter().any(|gpu| gpu.shares_ram) && !self.flags.has("--cpu-offload-params");
+        let sequences_can_change = !self.flags.has("--max-num-active-seqs");
         AllowedChanges {
             context: Some(context).filter(|_| !self.engine.fits_own_length),
             finds_own_context: self.engine.fits_own_length,
-            // Serving many sequences at once is what vLLM is chosen for, so even its default counts as a wish.
-            slots: (!self.flags.has("--max-num-active-seqs")).then_some(Origin::Typed),
+            // vLLM is chosen for serving many sequences at once, so even its default goes no further than a few at first.
+            slots: sequences_can_change.then_some(Origin::Typed),
+            ample_slots: (sequences_can_change && self.flags.word("--max-num-seqs").is_none())
+                .then_some(AMPLE_SEQUENCES),
             caches: Vec::from_iter(self.supports_fp8().then_some(CacheType::FP8)),
             batch: self.batch_can_shrink().then_some(batch),
             graphs: !gpus.is_empty(),
@@ -51,7 +58,7 @@ impl Launch<'_> {
     fn batch_can_shrink(&self) -> bool {
         let recurrent = self.model.layers.iter().any(|layer| layer.state.is_some());
         let scheduled = self.engine.speculates || self.flags.has("--max-num-scheduled-tokens");
-        !(self.engine.whole_prompts || self.has_encoders() || recurrent || scheduled)
+        !(self.engine.whole_prompts || self.engine.encoders.any() || recurrent || scheduled)
     }
 
     /// Ampere manages it only with a compiler at hand, and latent attention has had it for longest on Hopper.

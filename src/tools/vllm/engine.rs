@@ -9,7 +9,8 @@ use super::release::Release;
 use crate::env::Env;
 use crate::estimate::paged::{Engine, Parallel, Sizing};
 use crate::machine::Vendor;
-use crate::model::checkpoint::{Mixer, Weights};
+use crate::model::checkpoint::{Encoders, Mixer, Weights};
+use crate::request::MAX_BATCH;
 use crate::size::{GIB, LARGEST};
 
 pub fn read(flags: &Flags, model: &Model, placement: &Parallelism, release: Release, env: &Env) -> Result<Engine> {
@@ -38,7 +39,7 @@ pub fn read(flags: &Flags, model: &Model, placement: &Parallelism, release: Rele
         matrix_bits: if architecture.quantised { None } else { matrix_bits(flags)? },
         state_bytes: float_bytes(flags, "--mamba-ssm-cache-dtype")?,
         offloaded: (flags.real("--cpu-offload-gb", (LARGEST / GIB) as f64)?.unwrap_or(0.0) * GIB as f64) as u64,
-        encoders: !is_on("--language-model-only"),
+        encoders: encoders(flags, architecture.encoders),
         speculates: ["--speculative-config", "--spec-method", "--spec-model"]
             .iter()
             .any(|name| flags.word(name).is_some()),
@@ -56,7 +57,25 @@ pub fn read(flags: &Flags, model: &Model, placement: &Parallelism, release: Rele
         fits_own_length: flags.is_auto("--max-model-len"),
         graphs_in_share: release >= Release::GRAPHS_IN_SHARE,
         block_per_sequence: release >= Release::BLOCK_PER_SEQUENCE,
+        largest_graph: flags.count("--max-cudagraph-capture-size", 0..=MAX_BATCH.into())?,
+        sampler_sorts: release < Release::SAMPLER_KERNEL,
+        keeps_expert_workspace: release >= Release::EXPERT_WORKSPACE,
+        fused_all_reduce: release >= Release::FUSED_ALL_REDUCE,
     })
+}
+
+/// vLLM neither loads nor profiles a tower once each kind of input that it takes is limited to none.
+fn encoders(flags: &Flags, of_model: Encoders) -> Encoders {
+    if flags.switch("--language-model-only") == Some(true) {
+        return Encoders::default();
+    }
+    // Old releases take `image=0`, which is not JSON, and load the tower whatever it says.
+    let limits = flags.json("--limit-mm-per-prompt").unwrap_or_default();
+    let allows = |kind: &str| limits[kind] != 0 && limits[kind]["count"] != 0;
+    Encoders {
+        vision: of_model.vision.filter(|tower| allows("image") || (tower.takes_video && allows("video"))),
+        audio: of_model.audio && allows("audio"),
+    }
 }
 
 fn saving_mixers(placement: &Parallelism, release: Release) -> Vec<Mixer> {

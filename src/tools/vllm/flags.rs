@@ -34,8 +34,9 @@ const READ: Table = &[
          --config --cpu-offload-gb --data-parallel-backend|-dpb --data-parallel-rank|-dpn
          --data-parallel-size-local|-dpl --data-parallel-size|-dp --decode-context-parallel-size|-dcp --device-ids
          --distributed-executor-backend --download-dir --dtype --gpu-memory-utilization|--device-memory-utilization
-         --hf-config-path --hf-overrides --host --kv-cache-dtype --kv-cache-memory-bytes --load-format
-         --mamba-ssm-cache-dtype --max-lora-rank --max-loras --max-model-len --max-num-active-seqs
+         --hf-config-path --hf-overrides --host --kv-cache-dtype --kv-cache-memory-bytes --limit-mm-per-prompt
+         --load-format --mamba-ssm-cache-dtype --max-cudagraph-capture-size
+         --max-lora-rank --max-loras --max-model-len --max-num-active-seqs
          --max-num-batched-tokens --max-num-scheduled-tokens --max-num-seqs --model --nnodes|-n --node-rank|-r
          --num-gpu-blocks-override --offload-group-size --optimization-level|-O --performance-mode
          --pipeline-parallel-size|-pp --port --prefill-context-parallel-size|-pcp --quantization-config

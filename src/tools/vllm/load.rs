@@ -31,7 +31,8 @@ pub struct Launch<'a> {
     pub engine: &'a Engine,
     pub placement: &'a Parallelism,
     pub release: Release,
-    pub release_is_assumed: bool,
+    /// Why the release had to be assumed, if it had.
+    pub release_unknown: Option<&'static str>,
     /// The cards come from `--vram`, so their real size is unknown.
     pub assumed: bool,
     pub env: &'a Env,
@@ -56,13 +57,16 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
         engine: &engine,
         placement: &placement,
         release,
-        release_is_assumed: installed.is_none(),
+        release_unknown: match host.executable {
+            None => Some("vLLM is not installed"),
+            Some(_) => installed.is_none().then_some("no vllm-*.dist-info folder was found for the program"),
+        },
         assumed,
         env: host.env,
     };
     let asked = launch.settings()?;
     let allowed = launch.allowed(&asked, &workload);
-    let (rough, longest) = (launch.roughness(), launch.longest());
+    let rough = launch.roughness();
     let auto_length = rough.is_some() && release >= Release::AUTO_LENGTH && !engine.whole_prompts;
     let (layers, gpus) = (asked.gpu_layers, placement.gpus.clone());
     let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Rc::new(workload), layers, rough };
@@ -74,7 +78,7 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
         file: None,
         notes,
         ready_url: ready_url(&flags),
-        writer: Box::new(Writer { typed: flags.typed, auto_length, longest }),
+        writer: Box::new(Writer { typed: flags.typed, auto_length }),
     }))
 }
 
@@ -159,10 +163,6 @@ impl Launch<'_> {
             Sizing::Bytes(_) | Sizing::Blocks(_) if self.assumed || self.placement.gpus.iter().all(is_free) => None,
             _ => Some(percent),
         })
-    }
-
-    pub fn has_encoders(&self) -> bool {
-        self.model.multimodal && self.engine.encoders
     }
 }
 

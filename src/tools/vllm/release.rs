@@ -16,7 +16,13 @@ impl Release {
     pub const FP8_ON_ADA: Self = Self(0, 11);
     /// `-O0` turns graphs off.
     pub const OPTIMISATION_LEVELS: Self = Self(0, 12);
+    /// The buffers of a mixture of experts stay allocated between steps.
+    pub const EXPERT_WORKSPACE: Self = Self(0, 13);
     pub const AUTO_LENGTH: Self = Self(0, 14);
+    /// The sampler no longer sorts the vocabulary: 0.16 has no `topk_topp_triton.py`.
+    pub const SAMPLER_KERNEL: Self = Self(0, 17);
+    /// `fuse_allreduce_rms` is on by default.
+    pub const FUSED_ALL_REDUCE: Self = Self(0, 17);
     pub const BLOCK_PER_SEQUENCE: Self = Self(0, 18);
     /// The default share rose from 90% to 92% with it.
     pub const GRAPHS_IN_SHARE: Self = Self(0, 20);

@@ -13,14 +13,6 @@ use crate::size::{GIB, Size};
 /// A smaller difference in free memory is no reason to change cards.
 const NOTABLY_MORE: u64 = GIB;
 
-/// Of the settings that vLLM will get, since a plan may shorten the context anyway.
-pub fn excess_length(settings: &Settings, longest: Option<u64>) -> Option<Note> {
-    let most = longest.filter(|&most| settings.context > most)?;
-    let text =
-        format!("vLLM rejects a `--max-model-len` above the model's {most}, unless VLLM_ALLOW_LONG_MAX_MODEL_LEN=1");
-    Some(Note::Warning(text))
-}
-
 impl Launch<'_> {
     pub fn roughness(&self) -> Option<String> {
         let packed =
@@ -28,12 +20,13 @@ impl Launch<'_> {
         let own_layout =
             self.flags.choice("--kv-cache-dtype").is_some_and(packed) || self.flags.has("--kv-cache-dtype-skip-layers");
         let causes = [
-            (self.has_encoders(), "only vLLM can measure what images and audio take"),
+            (self.engine.encoders.any(), "only vLLM can measure what images and audio take"),
             (self.engine.speculates, "the cache of speculative decoding is not counted"),
             (own_layout, "the KV cache's type is counted as 8 bits"),
             (self.placement.ray, "Ray chooses the GPUs, and this machine's first ones are assumed"),
         ];
-        let unmodelled = self.model.unmodelled.as_ref().map(|key| format!("the config's `{key}` is not understood"));
+        let unmodelled =
+            self.model.unmodelled.as_ref().map(|key| format!("the config's `{key}` is not fully understood"));
         unmodelled.or_else(|| causes.iter().find(|cause| cause.0).map(|cause| cause.1.into()))
     }
 
@@ -46,10 +39,10 @@ impl Launch<'_> {
             flags
                 .ignores_positional()
                 .then(|| "this entry point ignores a model that is not named with `--model`".into()),
-            self.undivided_heads(self.placement.parallel.tensor),
         ];
+        let mistakes = [self.excess_length(asked.context), self.undivided_heads(self.placement.parallel.tensor)];
         let misspelt = flags.near_misses().map(|(typed, meant)| {
-            format!("`{typed}` is not a known flag, and is left out of the check; did you mean `{meant}`?")
+            format!("vLLM rejects `{typed}`, which is not one of its flags; did you mean `{meant}`?")
         });
         let infos = [
             self.engine
@@ -60,20 +53,21 @@ impl Launch<'_> {
             self.placement
                 .distributed
                 .then(|| "only this machine is checked; ranks must agree, so only its share may change".into()),
-            self.release_is_assumed.then(|| {
-                format!("no vllm-*.dist-info folder was found for the program, so {} is assumed", self.release)
-            }),
+            self.release_unknown.map(|why| format!("{why}, so {} is assumed", self.release)),
         ];
         let hint = self.freer_cards().or_else(|| self.more_cards());
-        let warnings = warnings.into_iter().flatten().chain(misspelt).map(Note::Warning);
+        let rejections = mistakes.into_iter().flatten().chain(misspelt).map(Note::Rejected);
+        let warnings = rejections.chain(warnings.into_iter().flatten().map(Note::Warning));
         warnings.chain(infos.into_iter().flatten().map(Note::Info)).chain(hint.map(Note::HintIfShort)).collect()
     }
 
-    /// The longest context that vLLM accepts, if it sets a limit.
-    pub fn longest(&self) -> Option<u64> {
+    fn excess_length(&self, context: u64) -> Option<String> {
         let length = self.model.length;
-        let longest = length.longest.filter(|_| !super::is_on(self.env, "VLLM_ALLOW_LONG_MAX_MODEL_LEN"))?;
-        Some(longest.max(if self.release < Release::YARN_UNSCALED { length.with_yarn } else { 0 }))
+        let stated = length.longest.filter(|_| !super::is_on(self.env, "VLLM_ALLOW_LONG_MAX_MODEL_LEN"))?;
+        let most = stated.max(if self.release < Release::YARN_UNSCALED { length.with_yarn } else { 0 });
+        (context > most).then(|| {
+            format!("vLLM rejects a `--max-model-len` above the model's {most}, unless VLLM_ALLOW_LONG_MAX_MODEL_LEN=1")
+        })
     }
 
     /// Key-value heads may also be copied, each to the same number of GPUs.

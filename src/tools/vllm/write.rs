@@ -1,9 +1,7 @@
 //! A plan as flags. They go on the command line, which beats a `--config` file.
 
-use super::remarks;
 use crate::note::Note;
 use crate::plan::{Change, Knob, Plan};
-use crate::request::Settings;
 use crate::tools::argparse::Parsed;
 use crate::tools::{self, Rewrite};
 
@@ -11,14 +9,9 @@ pub struct Writer {
     pub typed: Parsed,
     /// vLLM measures what the estimate only guesses, so it is left to find the context that fits.
     pub auto_length: bool,
-    pub longest: Option<u64>,
 }
 
 impl tools::Writer for Writer {
-    fn remarks(&self, settings: &Settings) -> Vec<Note> {
-        Vec::from_iter(remarks::excess_length(settings, self.longest))
-    }
-
     fn write(&self, plan: &Plan) -> Rewrite {
         let (settings, mut editor) = (&plan.settings, self.typed.edit());
         let (mut spellings, mut notes) = (Vec::new(), Vec::new());
@@ -31,7 +24,8 @@ impl tools::Writer for Writer {
             };
             let words = match knob {
                 Knob::Share => editor.set("--gpu-memory-utilization", settings.share.unwrap_or(100.0) / 100.0),
-                Knob::Context if self.auto_length => {
+                // `auto` would leave room for only one request.
+                Knob::Context if self.auto_length && settings.concurrency == 1 => {
                     notes.push(Note::Info(
                         "vLLM will take the longest context that fits, so expect it to differ".into(),
                     ));

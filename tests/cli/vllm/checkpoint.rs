@@ -44,6 +44,33 @@ impl Checkpoint {
         checkpoint
     }
 
+    /// One of `logs/shapes.json`, which counts an average layer's weights by how GPUs share them.
+    pub fn published(name: &str) -> Self {
+        let shape = serde_json::from_str::<Value>(&fixture("logs/shapes.json")).unwrap()[name].take();
+        let size = |key: &str| shape["config"][key].as_u64().unwrap();
+        let mut tensors = Vec::new();
+        let mut add = |name: &str, count: Option<u64>, bits: Option<f64>| {
+            let stored = |count| bits.map_or(("BF16", count), |bits| ("U8", (count as f64 * bits / 8.0) as u64));
+            tensors.extend(count.map(stored).map(|(dtype, length)| (format!("{name}.weight"), dtype, vec![1, length])));
+        };
+        let table = Some(size("vocab_size") * size("hidden_size"));
+        add("model.embed_tokens", table, None);
+        add("lm_head", table.filter(|_| shape["config"]["tie_word_embeddings"] != true), None);
+        add("vision_tower", shape["vision"].as_u64(), None);
+        let bits = shape["bits"].as_f64();
+        for layer in 0..size("num_hidden_layers") {
+            for (tensor, kind, bits) in [
+                ("mlp.up_proj", "matrices", bits),
+                ("self_attn.k_proj", "keys_and_values", bits),
+                ("mlp.experts", "experts", shape["expert_bits"].as_f64()),
+                ("mlp.gate", "whole", None),
+            ] {
+                add(&format!("model.layers.{layer}.{tensor}"), shape["layer"][kind].as_u64(), bits);
+            }
+        }
+        Self { config: shape["config"].clone(), tensors }
+    }
+
     fn add_tensors(&mut self) {
         let config = &self.config;
         let size = |key: &str| config[key].as_u64().unwrap_or(0);
@@ -112,7 +139,8 @@ impl Checkpoint {
             total += end;
             files.push((file, start.clone(), start.len() as u64 + end));
         }
-        let index = json!({"metadata": {"total_size": total}, "weight_map": weight_map});
+        // Wrong, as DeepSeek V3's is.
+        let index = json!({"metadata": {"total_size": 2 * total}, "weight_map": weight_map});
         files.extend((shards > 1).then(|| text("model.safetensors.index.json", &index)));
         files
     }

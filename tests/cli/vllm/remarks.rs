@@ -17,6 +17,18 @@ fn warnings(sandbox: &Sandbox, args: &str) -> String {
 }
 
 #[test]
+fn what_vllm_rejects_fails_a_check_but_launches_as_typed() {
+    let sandbox = machine(&["4090"; 5]);
+    for flags in ["--max-model-len 1M", "-tp 5", "--max-model-length 8192"] {
+        let command = format!("vllm serve llama-8b {flags}");
+        let check = sandbox.run(&format!("check --format json {command}"));
+        assert_eq!((check.status, check.json()["verdict"].as_str()), (Some(3), Some("refused")), "{check}");
+        let launch = sandbox.run(&format!("--dry-run {command}"));
+        assert_eq!((launch.status, launch.stdout.trim_end()), (Some(0), command.as_str()), "{launch}");
+    }
+}
+
+#[test]
 fn a_length_above_the_models_is_warned_of() {
     let mut sandbox = machine(&[]);
     assert_snapshot!(warnings(&sandbox, "llama-8b --max-model-len 131073"), @"warning: vLLM rejects a `--max-model-len` above the model's 131072, unless VLLM_ALLOW_LONG_MAX_MODEL_LEN=1");
@@ -26,8 +38,6 @@ fn a_length_above_the_models_is_warned_of() {
     for flags in ["128K", &format!("128K {longrope}"), &format!("256K {linear}"), "auto"] {
         assert_eq!(warnings(&sandbox, &format!("llama-8b --max-model-len {flags}")), "", "{flags}");
     }
-    let shortened = said(&sandbox, "warning: ", "--vram 24G vllm serve llama-8b --max-model-len 1M");
-    assert_eq!(shortened, "");
     Checkpoint::named("mamba").write(&sandbox, "unlimited");
     assert_eq!(warnings(&sandbox, "unlimited --max-model-len 1M"), "");
     sandbox.set("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "1");
@@ -53,9 +63,9 @@ fn only_a_near_miss_of_a_flag_that_changes_memory_is_warned_of() {
     sandbox.write("serve.yaml", "kv_cache_type: fp8\n");
     let flags = "--config serve.yaml --max-model-length 8192 --gpu_memory_utilisation=0.5 --prot 1 --next-years-flag";
     assert_snapshot!(warnings(&sandbox, &format!("llama-8b {flags}")), @"
-    warning: `--kv_cache_type` is not a known flag, and is left out of the check; did you mean `--kv-cache-dtype`?
-    warning: `--max-model-length` is not a known flag, and is left out of the check; did you mean `--max-model-len`?
-    warning: `--gpu_memory_utilisation` is not a known flag, and is left out of the check; did you mean `--gpu-memory-utilization`?
+    warning: vLLM rejects `--kv_cache_type`, which is not one of its flags; did you mean `--kv-cache-dtype`?
+    warning: vLLM rejects `--max-model-length`, which is not one of its flags; did you mean `--max-model-len`?
+    warning: vLLM rejects `--gpu_memory_utilisation`, which is not one of its flags; did you mean `--gpu-memory-utilization`?
     ");
 }
 

@@ -3,6 +3,7 @@
 use std::os::unix::fs::symlink;
 
 use insta::assert_snapshot;
+use serde_json::{Value, json};
 
 use super::checkpoint::{Checkpoint, asked, per_gpu};
 use crate::support::Sandbox;
@@ -26,6 +27,10 @@ fn download(sandbox: &Sandbox, root: &str, model: &Checkpoint, wanted: impl Fn(&
 fn hub(sandbox: &mut Sandbox, model: &Checkpoint, shards: usize) -> Server {
     let files = model.files(shards);
     let server = Server::start(move |request| {
+        if request.path.starts_with("/api/models/org/m/tree/main") {
+            let entry = |(name, _, size): &(_, _, _)| json!({"type": "file", "path": name, "size": size});
+            return Reply::new(200, Value::from_iter(files.iter().map(entry)).to_string());
+        }
         match files.iter().find(|file| request.path == format!("/org/m/resolve/main/{}", file.0)) {
             Some((_, start, length)) => Reply::file(start, *length, request.range()),
             None => Reply::new(404, ""),
@@ -36,7 +41,7 @@ fn hub(sandbox: &mut Sandbox, model: &Checkpoint, shards: usize) -> Server {
 }
 
 /// Llama 3.1 8B, and what `check` says of it in a folder.
-fn reference() -> (Checkpoint, serde_json::Value) {
+fn reference() -> (Checkpoint, Value) {
     let (sandbox, model) = (Sandbox::new(), Checkpoint::named("llama-8b"));
     model.write(&sandbox, "m");
     (model, asked(&sandbox, 2, "m -pp 2"))
@@ -84,12 +89,12 @@ fn an_uncached_model_is_judged_from_under_a_megabyte() {
 }
 
 #[test]
-fn many_uncached_shards_are_sized_from_their_index() {
+fn many_uncached_shards_are_sized_from_the_listing() {
     let ((model, expected), mut sandbox) = (reference(), Sandbox::new());
     let server = hub(&mut sandbox, &model, 30);
     let sum = |estimate| per_gpu(estimate, "weights_bytes").iter().sum::<u64>();
     assert!(sum(&asked(&sandbox, 2, "org/m -pp 2")).abs_diff(sum(&expected)) < 100_000);
-    assert!(server.requests().iter().all(|request| request.path.ends_with(".json")));
+    assert!(server.requests().iter().all(|request| !request.path.ends_with(".safetensors")));
 }
 
 #[test]

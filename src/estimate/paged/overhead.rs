@@ -1,0 +1,167 @@
+//! What vLLM takes of a GPU beside the weights and the cache.
+//!
+//! It measures these at start-up. Each formula follows what its source allocates, and each constant comes from the
+//! published logs in `tests/fixtures/vllm/logs`, leaving out those that are held out.
+
+use super::Engine;
+use crate::estimate::runtime;
+use crate::machine::{Gpu, Vendor};
+use crate::model::checkpoint::{Architecture, Encoders, Vision, product};
+use crate::request::Settings;
+use crate::size::{GIB, KIB, MIB};
+
+/// For each word of the vocabulary and each sequence, beside its logit. Sorting them takes nine 32-bit copies
+/// (Llama 3.1 8B on 0.11: 4.76 GiB), and the kernel that replaced the sort a little over three (on 0.19: 1.89 GiB).
+const SORTING_SAMPLER_BYTES: u64 = 37;
+const KERNEL_SAMPLER_BYTES: u64 = 13;
+/// What libraries allocate behind PyTorch's back. Logs of one GPU show 0.07 to 0.46 GiB, most of them 0.25.
+const LIBRARY_WORKSPACES: u64 = 320 * MIB;
+/// A guess, for encoders whose config does not say how large an input may be.
+const UNKNOWN_ENCODER: u64 = GIB;
+
+/// A captured graph holds each layer's kernel launches. On an H100, 102 graphs took 0.51 GiB for 8 layers and 1.61
+/// for 80. Routing to experts adds half as much again.
+const GRAPH_LAYER: u64 = 160 * KIB;
+/// The rest of a graph. It is larger on Hopper, whose attention kernels keep buffers for each batch size.
+const GRAPH_BASE: u64 = MIB;
+const HOPPER_GRAPH_BASE: u64 = 4 * MIB;
+
+/// Taken at the first all-reduce, so inside the share: under 0.1 GiB on two A100s, and 0.42 on two H100s with 0.11.
+const ALL_REDUCE: u64 = 128 * MIB;
+const HOPPER_ALL_REDUCE: u64 = 448 * MIB;
+/// With FlashInfer's fused kernel and its multicast buffers: 1.82 to 1.96 GiB on two and four H100s with 0.19.
+const FUSED_ALL_REDUCE: u64 = 1920 * MIB;
+/// NCCL's buffers, taken before vLLM looks at the card. With the context, a worker missed 0.41 GiB of an RTX 3090,
+/// 1.15 of an A100 and 1.55 of an H100. The group that experts get made the last 2.07.
+const NCCL: u64 = 384 * MIB;
+const HOPPER_NCCL: u64 = 768 * MIB;
+const HOPPER_EXPERT_NCCL: u64 = 512 * MIB;
+/// Repacking MXFP4 experts leaves holes that the profile does not count and that the sampler's large buffers cannot
+/// use. With 1.78 GiB of them, gpt-oss-20b ran out on one H100 and on two with 0.19. Logs of 0.11 show none.
+const REPACKING_HOLES: u64 = 1792 * MIB;
+
+/// What the allowances depend on of a card.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Card {
+    runtime: u64,
+    /// Hopper, or its data-centre successor.
+    hopper: bool,
+}
+
+impl Card {
+    pub fn of(gpu: &Gpu) -> Self {
+        // A large card of unknown kind is taken for the dearer one.
+        let hopper = gpu.capability.map_or(gpu.total >= 70 * GIB, |level| (90..110).contains(&level));
+        Self { runtime: runtime::allowance(gpu), hopper: hopper && gpu.vendor == Vendor::Nvidia }
+    }
+}
+
+/// One GPU's part in a load.
+pub struct Worker<'a> {
+    pub model: &'a Architecture,
+    pub engine: &'a Engine,
+    pub settings: &'a Settings,
+    pub card: Card,
+    pub layers: u64,
+    /// The first stage of a pipeline encodes images, and the last one samples.
+    pub first: bool,
+    pub last: bool,
+}
+
+impl Worker<'_> {
+    /// What vLLM takes off its share before it sizes the cache.
+    pub fn inside_share(&self) -> u64 {
+        let all_reduce = match self.card.hopper {
+            _ if self.engine.parallel.tensor == 1 => 0,
+            true if self.engine.fused_all_reduce => FUSED_ALL_REDUCE,
+            true => HOPPER_ALL_REDUCE,
+            false => ALL_REDUCE,
+        };
+        let graphs = if self.engine.graphs_in_share { self.graphs() } else { 0 };
+        let rotary_table = product([self.model.rotary_table, self.engine.float_bytes]);
+        self.activations() + rotary_table + LIBRARY_WORKSPACES + all_reduce + graphs
+    }
+
+    /// What has to be free beside the share.
+    pub fn outside_share(&self) -> u64 {
+        let parallel = self.engine.parallel;
+        let nccl = match self.card.hopper {
+            _ if parallel.tensor * parallel.pipeline * parallel.data == 1 => 0,
+            true if self.model.experts.is_some() => HOPPER_NCCL + HOPPER_EXPERT_NCCL,
+            true => HOPPER_NCCL,
+            false => NCCL,
+        };
+        let graphs = if self.engine.graphs_in_share { 0 } else { self.graphs() };
+        let leaves_holes = self.repacks_experts() && !self.engine.sampler_sorts;
+        let holes = if leaves_holes { (REPACKING_HOLES / parallel.tensor).min(self.sampler()) } else { 0 };
+        self.card.runtime + nccl + graphs + holes
+    }
+
+    /// The encoder, the forward pass and the sampler take turns, so the largest counts. Their outputs stay.
+    pub fn activations(&self) -> u64 {
+        let (encoded_tokens, encoder) = self.encoder();
+        let outputs = product([self.batch() + encoded_tokens, self.model.hidden, self.engine.float_bytes]);
+        self.forward().max(outputs + self.sampler().max(encoder)) + self.expert_workspace()
+    }
+
+    fn batch(&self) -> u64 {
+        self.engine.batch(self.settings)
+    }
+
+    /// The residual stream and its normed copies, then the gate, the up projection and their product.
+    fn forward(&self) -> u64 {
+        let per_token = 4 * self.model.hidden + product([3, self.model.feed_forward]) / self.engine.parallel.tensor;
+        product([self.batch(), per_token, self.engine.float_bytes])
+    }
+
+    fn sampler(&self) -> u64 {
+        let copies = if self.engine.sampler_sorts { SORTING_SAMPLER_BYTES } else { KERNEL_SAMPLER_BYTES };
+        let sequences = if self.last && !self.model.encoder_only { self.engine.sequences(self.settings) } else { 0 };
+        product([sequences, self.model.vocabulary, copies + self.engine.float_bytes])
+    }
+
+    /// Two buffers with a row for each expert that each token visits. They are kept between steps.
+    fn expert_workspace(&self) -> u64 {
+        // Hopper's kernel for MXFP4 makes its own, which the forward pass covers.
+        let kept = self.engine.keeps_expert_workspace && !self.repacks_experts();
+        let Some(experts) = self.model.experts.filter(|_| kept) else { return 0 };
+        let (width, hidden) = (experts.width / self.engine.parallel.tensor, self.model.hidden);
+        product([self.batch(), experts.visited, (2 * width).max(hidden) + width.max(hidden), self.engine.float_bytes])
+    }
+
+    fn repacks_experts(&self) -> bool {
+        self.card.hopper && self.model.experts.is_some_and(|experts| experts.mxfp4)
+    }
+
+    /// The tokens that one step may encode, and what that takes: as many images as fill a batch, or the largest one.
+    fn encoder(&self) -> (u64, u64) {
+        let Encoders { vision, audio } = if self.first { self.engine.encoders } else { Encoders::default() };
+        let guess = if audio { UNKNOWN_ENCODER } else { 0 };
+        let Some(Vision { hidden, feed_forward, patches_per_token, largest_input, .. }) = vision else {
+            return (0, guess);
+        };
+        let tokens = self.batch().max(largest_input);
+        // Qwen3.6 27B on two A100s took 1.36 GiB for an image of 65536 patches.
+        let per_patch = 6 * hidden + 2 * feed_forward / self.engine.parallel.tensor;
+        (tokens, guess.max(product([tokens, patches_per_token, per_patch, self.engine.float_bytes])))
+    }
+
+    /// One graph for each size of a mixed batch, and one more for each size that only decodes.
+    fn graphs(&self) -> u64 {
+        if !self.settings.graphs {
+            return 0;
+        }
+        let sequences = self.engine.sequences(self.settings);
+        // gpt-oss raises vLLM's limit, however few the sequences.
+        let usual = if self.model.family == "gpt_oss" { 1024 } else { (2 * sequences).min(512) };
+        let largest = self.engine.largest_graph.unwrap_or(usual).min(self.batch());
+        let layer = if self.model.experts.is_some() { GRAPH_LAYER * 3 / 2 } else { GRAPH_LAYER };
+        let each = self.layers * layer + if self.card.hopper { HOPPER_GRAPH_BASE } else { GRAPH_BASE };
+        product([captured_sizes(largest) + captured_sizes(largest.min(sequences)), each])
+    }
+}
+
+/// The sizes are 1, 2 and 4, every eighth up to 256, and every sixteenth from there.
+fn captured_sizes(largest: u64) -> u64 {
+    u64::from(largest.clamp(1, 4).ilog2()) + 1 + largest.min(256) / 8 + largest.saturating_sub(256) / 16
+}
