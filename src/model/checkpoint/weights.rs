@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_LAYERS;
 use super::safetensors::{self, Index, LFS_POINTER, LFS_START, MAX_SHARDS, Tensor};
+use crate::model::file_name::Shard;
 use crate::model::source::{Opened, Source};
 use crate::size::LARGEST;
 
@@ -188,16 +189,13 @@ fn listed_size(index: &Source, shards: &BTreeSet<String>) -> Option<u64> {
 /// A name such as `model-00001-of-00004.safetensors` tells of the others, which a broken download may lack.
 fn with_missing_shards<'a>(names: impl Iterator<Item = &'a String>) -> Result<BTreeSet<String>> {
     let mut all: BTreeSet<_> = names.cloned().collect();
-    let series = |name: &String| {
-        let (start, end) = name.rsplit_once("-of-")?;
-        let (stem, number) = start.rsplit_once('-').filter(|(_, number)| number.parse::<u64>().is_ok())?;
-        Some((stem.to_owned(), number.len(), end.to_owned(), end.split('.').next()?.parse::<usize>().ok()?))
-    };
-    for (stem, width, end, count) in all.iter().filter_map(series).collect::<BTreeSet<_>>() {
-        let name = |number: usize| format!("{stem}-{number:0width$}-of-{end}");
+    // The name of shard 0 stands for a whole series.
+    let series: BTreeSet<_> = all.iter().filter_map(|name| Some(Shard::named(name)?.sibling(0))).collect();
+    for shard in series.iter().filter_map(|name| Shard::named(name)) {
+        let name = |number| shard.sibling(number);
         // Some count from 0.
-        let first = usize::from(!all.contains(&name(0)));
-        all.extend((first..).take(count.min(MAX_SHARDS + 1)).map(name));
+        let first = u64::from(!all.contains(&name(0)));
+        all.extend((first..).take((shard.count as usize).min(MAX_SHARDS + 1)).map(name));
         ensure!(all.len() <= MAX_SHARDS, "{}: more than the limit of {MAX_SHARDS} shards", name(first));
     }
     Ok(all)
