@@ -21,6 +21,18 @@ pub fn remember<T: Serialize + DeserializeOwned>(
     stamp: u64,
     learn: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
+    remember_if(env, topic, subject, stamp, learn, || true)
+}
+
+/// The same, but a new answer is kept only if `is_worth_keeping` says so afterwards.
+pub fn remember_if<T: Serialize + DeserializeOwned>(
+    env: &Env,
+    topic: &str,
+    subject: &Path,
+    stamp: u64,
+    learn: impl FnOnce() -> Result<T>,
+    is_worth_keeping: impl FnOnce() -> bool,
+) -> Result<T> {
     let name = format!("vramguard/{topic}-{:016x}.json", hash(std::path::absolute(subject).ok()));
     let entry = env.cache_home().map(|home| home.join(name));
     let stamp = hash((stamp, self::stamp([subject.to_owned()]), env!("CARGO_PKG_VERSION")));
@@ -29,7 +41,7 @@ pub fn remember<T: Serialize + DeserializeOwned>(
         return Ok(known);
     }
     let learned = learn()?;
-    if let Some(path) = entry {
+    if let Some(path) = entry.filter(|_| is_worth_keeping()) {
         // A read-only or full cache must not fail a launch.
         let _ = files::replace(&path, &serde_json::to_vec(&(stamp, &learned))?);
     }
@@ -41,7 +53,7 @@ pub fn stamp(paths: impl IntoIterator<Item = PathBuf>) -> u64 {
     paths.into_iter().filter_map(|path| os::file_version(&path)).map(hash).fold(0, u64::wrapping_add)
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

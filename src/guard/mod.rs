@@ -109,6 +109,7 @@ impl<'a> Guard<'a> {
             models: &self.options.models,
             client_context: self.options.client_context,
             network_timeout: circumstances.network_timeout,
+            measure: self.options.measure,
             reading: &reading,
         };
         Ok(match (tool.resolve)(&self.typed, &host)? {

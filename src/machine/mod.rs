@@ -12,6 +12,7 @@ mod visible;
 use anyhow::{Result, anyhow};
 pub use reading::Reading;
 pub use sensor::Sensor;
+use serde::{Deserialize, Serialize};
 
 use crate::env::Env;
 use crate::note::Note;
@@ -45,6 +46,8 @@ pub struct Gpu {
     pub multiprocessors: Option<u32>,
     /// Its memory is the system's RAM: one pool serves both.
     pub shares_ram: bool,
+    /// The tool drives it through Vulkan, not its vendor's own backend.
+    pub via_vulkan: bool,
     /// Largest first.
     pub holders: Vec<Holder>,
     pub card: Card,
@@ -68,6 +71,15 @@ pub enum Vendor {
     Nvidia,
     Amd,
     Apple,
+}
+
+/// How a tool reaches a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Backend {
+    Cuda,
+    Rocm,
+    Vulkan,
+    Metal,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,9 +121,15 @@ impl Machine {
 
     /// The GPUs that a tool started in `env` would see, in its order.
     pub fn visible(&self, env: &Env, order: Order) -> Vec<Gpu> {
-        match self.assumed {
-            true => self.gpus.clone(),
-            false => visible::gpus(&self.gpus, env, order).into_iter().cloned().collect(),
+        self.visible_to(&[], env, order)
+    }
+
+    /// The same for a build that is known to have these `backends`.
+    pub fn visible_to(&self, backends: &[Backend], env: &Env, order: Order) -> Vec<Gpu> {
+        match (self.assumed, backends) {
+            (true, _) => self.gpus.iter().map(|gpu| gpu.assumed_for(backends)).collect(),
+            (false, []) => visible::gpus(&self.gpus, &[visible::likely_backend(&self.gpus, env)], env, order),
+            (false, _) => visible::gpus(&self.gpus, backends, env, order),
         }
     }
 }
@@ -126,6 +144,25 @@ impl Gpu {
     fn assumed(index: usize, free: u64) -> Self {
         let id = format!("assumed-{index}");
         Self { name: "GPU".into(), id, total: free, free, capability: Some(89), ..Self::default() }
+    }
+
+    /// Whoever states a card means one that the build can use.
+    fn assumed_for(&self, backends: &[Backend]) -> Self {
+        match backends {
+            _ if backends.contains(&self.backend()) => self.clone(),
+            [.., Backend::Vulkan] => Self { via_vulkan: true, ..self.clone() },
+            [Backend::Rocm] => Self { vendor: Vendor::Amd, capability: None, ..self.clone() },
+            _ => self.clone(),
+        }
+    }
+
+    pub fn backend(&self) -> Backend {
+        match self.vendor {
+            _ if self.via_vulkan => Backend::Vulkan,
+            Vendor::Nvidia => Backend::Cuda,
+            Vendor::Amd => Backend::Rocm,
+            Vendor::Apple => Backend::Metal,
+        }
     }
 
     /// Everything that is not free, the driver's reserve included.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::ptr;
 
-use super::{Gpu, Order, Vendor};
+use super::{Backend, Gpu, Order, Vendor};
 use crate::env::Env;
 use crate::note::Note;
 
@@ -13,20 +13,39 @@ const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 const HIP: &str = "HIP_VISIBLE_DEVICES";
 const VULKAN: &str = "GGML_VK_VISIBLE_DEVICES";
 
-/// A build of a tool has one backend. The variables that the user set tell which; else NVIDIA's is the likeliest.
-pub fn gpus<'a>(all: &'a [Gpu], env: &Env, order: Order) -> Vec<&'a Gpu> {
+/// For a build whose backends are not known, the variables that the user set tell. Else NVIDIA's is the likeliest.
+pub fn likely_backend(all: &[Gpu], env: &Env) -> Backend {
     let has = |vendor| all.iter().any(|gpu| gpu.vendor == vendor);
     let names = |variable| env.text(variable).is_some();
     let prefers_rocm = (names(ROCR) || names(HIP)) && !names(CUDA);
     if has(Vendor::Apple) {
-        all.iter().collect()
+        Backend::Metal
     } else if names(VULKAN) && ![CUDA, ROCR, HIP].into_iter().any(names) {
-        vulkan(all, env)
+        Backend::Vulkan
     } else if has(Vendor::Amd) && (prefers_rocm || !has(Vendor::Nvidia)) {
-        rocm(all, env)
+        Backend::Rocm
     } else {
-        cuda(all, env, order)
+        Backend::Cuda
     }
+}
+
+/// A card that two of the `backends` can drive goes to the first.
+pub fn gpus(all: &[Gpu], backends: &[Backend], env: &Env, order: Order) -> Vec<Gpu> {
+    let mut seen: Vec<Gpu> = Vec::new();
+    for &backend in backends {
+        let listed = match backend {
+            Backend::Cuda => cuda(all, env, order),
+            Backend::Rocm => rocm(all, env),
+            Backend::Vulkan => vulkan(all, env),
+            Backend::Metal => all.iter().collect(),
+        };
+        for gpu in listed {
+            if !seen.iter().any(|earlier| earlier.id == gpu.id) {
+                seen.push(Gpu { via_vulkan: backend == Backend::Vulkan, ..gpu.clone() });
+            }
+        }
+    }
+    seen
 }
 
 /// An empty list, `-1` and the like are the usual ways to ask for no GPU. A number that names none is a slip.
@@ -34,7 +53,7 @@ pub fn hidden_note(all: &[Gpu], env: &Env) -> Option<Note> {
     let is_slip = |list: &&str| list.starts_with(|c: char| c.is_ascii_digit()) || list.starts_with("GPU-");
     let set = |variable| Some((variable, env.text(variable).filter(is_slip)?));
     let (variable, list) = [CUDA, HIP, ROCR, VULKAN].into_iter().find_map(set)?;
-    (!all.is_empty() && gpus(all, env, Order::Driver).is_empty())
+    (!all.is_empty() && gpus(all, &[likely_backend(all, env)], env, Order::Driver).is_empty())
         .then(|| Note::Warning(format!("{variable}={list} hides every GPU; the first is number 0")))
 }
 
@@ -90,7 +109,11 @@ fn rocm<'a>(all: &'a [Gpu], env: &Env) -> Vec<&'a Gpu> {
 fn vulkan<'a>(all: &'a [Gpu], env: &Env) -> Vec<&'a Gpu> {
     let mut cards: Vec<_> = all.iter().collect();
     cards.sort_by_key(|gpu| gpu.shares_ram);
-    let list = env.text(VULKAN).unwrap_or_default().replace(',', " ");
+    let Some(list) = env.text(VULKAN).map(|list| list.replace(',', " ")) else {
+        // Every discrete card, or else the first integrated one.
+        cards.truncate(all.iter().filter(|gpu| !gpu.shares_ram).count().max(1));
+        return cards;
+    };
     listed(list.split_whitespace().collect::<Vec<_>>().join(",").as_ref(), |item| card(&cards, item))
 }
 
@@ -137,7 +160,8 @@ mod tests {
 
     fn seen(all: &[Gpu], variables: &[(&str, &str)]) -> String {
         let env = variables.iter().copied().collect();
-        gpus(all, &env, Order::Driver).iter().map(|gpu| gpu.id.as_str()).collect::<Vec<_>>().join(" ")
+        let gpus = gpus(all, &[likely_backend(all, &env)], &env, Order::Driver);
+        gpus.iter().map(|gpu| gpu.id.as_str()).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
@@ -155,7 +179,7 @@ mod tests {
         assert_eq!(seen(&all, &[]), "b c a");
         assert_eq!(seen(&all, &[(CUDA, "2")]), "a");
         assert_eq!(seen(&all, &[("CUDA_DEVICE_ORDER", "PCI_BUS_ID")]), "a b c");
-        assert_eq!(gpus(&all, &Env::default(), Order::Pci)[0].id, "a");
+        assert_eq!(gpus(&all, &[Backend::Cuda], &Env::default(), Order::Pci)[0].id, "a");
         assert!(order_note(&all, &Env::default()).is_some());
         all[1].card.speed = None;
         assert_eq!(seen(&all, &[]), "a b c");
@@ -184,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn on_a_mixed_machine_the_variables_tell_the_backend() {
+    fn on_a_mixed_machine_the_variables_tell_an_unknown_backend() {
         let all = [amd("apu", 1, true), nvidia("4060", "n", 3), amd("a", 2, false)];
         assert_eq!(seen(&all, &[]), "n");
         assert_eq!(seen(&all, &[(HIP, "1")]), "a");

@@ -12,6 +12,7 @@ pub use settings::{Assignment, SETTINGS, Setting, Shape};
 
 use crate::env::Env;
 use crate::plan::Policy;
+use crate::tools::Measure;
 use crate::watch;
 
 /// The options in force for one tool and model.
@@ -31,6 +32,7 @@ pub struct Options {
     pub wait: Duration,
     pub force: bool,
     pub mode: Mode,
+    pub measure: Measure,
     pub grace: Duration,
     pub quiet: bool,
     pub verbose: bool,
@@ -50,6 +52,7 @@ impl Default for Options {
             wait: Duration::ZERO,
             force: false,
             mode: Mode::Auto,
+            measure: Measure::Auto,
             grace: Duration::from_secs(30),
             quiet: false,
             verbose: false,

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::{Mode, Options, values};
 use crate::plan::Keep;
+use crate::tools::Measure;
 use crate::{duration, size};
 
 #[derive(Debug)]
@@ -118,6 +119,15 @@ pub static SETTINGS: &[Setting] = &[
         summary: "Assume this much free RAM",
         details: "Otherwise it is what the system has available, within any cgroup limit.",
         set: |options, text| size::parse(text).map(|bytes| options.ram = Some(bytes)),
+    },
+    Setting {
+        name: "measure",
+        shape: Shape::Value("WHEN"),
+        choices: values::variant_names::<Measure>,
+        summary: "Ask the installed llama.cpp what a model takes [default: auto]",
+        details: "`auto` asks only where the formulas would be rough. It takes a few seconds, once for each build and \
+                  model, and loads no weights.",
+        set: |options, text| values::variant(text).map(|when| options.measure = when),
     },
     Setting {
         name: "tool",

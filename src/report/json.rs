@@ -44,6 +44,7 @@ struct Estimate {
     layers: u32,
     slots: u32,
     kv_type: String,
+    source: &'static str,
     ram_bytes: u64,
     mapped_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,6 +136,7 @@ fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage:
         layers: request.layers,
         slots: settings.slots,
         kv_type: changes::cache(settings.cache),
+        source: if request.workload.is_from_engine() { "engine" } else { "formula" },
         ram_bytes: budget.ram_need(usage),
         mapped_bytes: usage.ram.mapped,
         cache_tokens: capacity.as_ref().map(|capacity| capacity.tokens),

@@ -18,6 +18,11 @@ pub trait Workload {
         None
     }
 
+    /// Whether the engine's own answers have corrected the formulas.
+    fn is_from_engine(&self) -> bool {
+        false
+    }
+
     /// Whether the tool, left to guess how many layers fit, would take fewer than the settings say.
     fn guesses_fewer_layers(&self, _settings: &Settings) -> bool {
         false

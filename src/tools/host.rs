@@ -19,7 +19,16 @@ pub struct Host<'a> {
     pub client_context: Option<u64>,
     /// The time allowed for reading headers over the network.
     pub network_timeout: Duration,
+    pub measure: Measure,
     pub reading: &'a Reading,
+}
+
+/// When to ask an engine what a model takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Measure {
+    Auto,
+    Always,
+    Never,
 }
 
 impl Host<'_> {

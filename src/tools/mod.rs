@@ -14,7 +14,7 @@ pub mod vllm;
 use std::path::PathBuf;
 
 use anyhow::Result;
-pub use host::Host;
+pub use host::{Host, Measure};
 
 use crate::command::CommandLine;
 use crate::note::Note;

@@ -84,6 +84,7 @@ fn check_as_json_hides_secrets() {
         "layers": 33,
         "slots": 4,
         "kv_type": "f16",
+        "source": "formula",
         "ram_bytes": 295653376,
         "mapped_bytes": 295501824,
         "gpus": [
@@ -106,6 +107,7 @@ fn check_as_json_hides_secrets() {
         "layers": 33,
         "slots": 4,
         "kv_type": "q8_0",
+        "source": "formula",
         "ram_bytes": 295653376,
         "mapped_bytes": 295501824,
         "gpus": [

@@ -1,6 +1,8 @@
 //! The real binary, run as a user would, against fake tools and simulated GPUs. One crate, so it links once.
 
 mod alerts;
+mod asking;
+mod builds;
 mod check;
 mod config;
 mod estimate;

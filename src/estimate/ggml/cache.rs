@@ -7,7 +7,7 @@ use crate::model::{Block, SideCache, Span};
 use crate::request::{CacheType, Flash, Settings};
 
 /// Cells are allocated in multiples of these (src/llama-context.cpp; `get_padding` in builds that have two).
-const CELL_STEP: u64 = 256;
+pub(super) const CELL_STEP: u64 = 256;
 const CELL_STEP_WITHOUT_FLASH: u64 = 32;
 
 /// The shape of the caches under one choice of settings.
@@ -24,7 +24,7 @@ pub(super) struct Caches {
     value: f64,
     /// With flash attention off, values are stored by columns, and each block's are as wide as the widest.
     pub transposed: bool,
-    least_value_width: f64,
+    pub least_value_width: f64,
     state_copies: f64,
 }
 
@@ -102,8 +102,13 @@ impl Caches {
     }
 
     fn of_side(&self, side: SideCache) -> f64 {
-        let cells = (self.full_cells as u64).div_ceil(side.tokens_per_cell).next_multiple_of(CELL_STEP);
-        self.streams * cells as f64 * (side.keys as f64 * self.key + side.values as f64 * self.value)
+        let cell = side.keys as f64 * self.key + side.values as f64 * self.value;
+        self.streams * self.compressed_cells(side.tokens_per_cell) * cell
+    }
+
+    /// In each stream.
+    pub fn compressed_cells(&self, tokens_per_cell: u64) -> f64 {
+        (self.full_cells as u64).div_ceil(tokens_per_cell).next_multiple_of(CELL_STEP) as f64
     }
 }
 

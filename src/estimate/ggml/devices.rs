@@ -69,7 +69,9 @@ impl Prepared {
             let holder = devices.at(gpu.filter(|_| index >= settings.cpu_experts as usize));
             holder.weights.add(layer.experts);
             holder.work.experts |= layer.experts.bytes > 0.0;
-            devices.at(gpu.filter(|_| settings.cache_on_gpu)).cache += caches.of(kept);
+            let said =
+                self.corrections.as_ref().and_then(|said| said.cache(&self.load.model, index, caches, settings.cache));
+            devices.at(gpu.filter(|_| settings.cache_on_gpu)).cache += said.unwrap_or_else(|| caches.of(kept));
         }
 
         let head = self.weights.head;

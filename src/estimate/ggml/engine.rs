@@ -34,6 +34,10 @@ pub struct Engine {
     pub block_inputs_in_ram: bool,
     /// One draft context serves every slot.
     pub shared_draft_context: bool,
+    /// ROCm's pool frees the buffers that it has outgrown when an allocation fails. Before, it kept them all.
+    pub flushes_pool: bool,
+    /// CUDA's flash attention converts any cache type that it has no kernel for. Before, it left those to the CPU.
+    pub converts_any_cache: bool,
     /// Logits are reserved for each slot, not for the whole batch, and masks for flash attention are made in f16.
     pub lean_graph: bool,
     /// No architecture's prediction blocks are loaded unless they draft. Before, only some were left out.
@@ -92,6 +96,8 @@ impl Engine {
             uneven_flash_heads: build >= 9222,
             block_inputs_in_ram: build >= 9222,
             shared_draft_context: build >= 9222,
+            flushes_pool: build >= 9222,
+            converts_any_cache: build >= 11669,
             lean_graph: build >= 9460,
             skips_prediction_blocks: build >= 11669,
             flashes_beside_sinks: build >= 11669,

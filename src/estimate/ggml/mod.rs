@@ -2,6 +2,7 @@
 //!
 //! Sizes are `f64` until the end: exact for any real machine, and no header or setting can make them overflow.
 
+mod answers;
 mod cache;
 mod devices;
 mod draft;
@@ -19,10 +20,11 @@ mod widths;
 use std::collections::HashSet;
 use std::rc::Rc;
 
+pub use self::answers::{Answer, Answers, Buffers, Question, Store};
 pub use self::draft::Draft;
 pub use self::engine::{Engine, NEWEST_MEASURED_BUILD};
 pub use self::prepared::Prepared;
-use crate::machine::Gpu;
+use crate::machine::{Backend, Gpu};
 use crate::model::gguf::Tensor;
 use crate::model::{Model, TensorRole};
 use crate::request::{CacheType, CacheTypes, GpuUse};
@@ -51,6 +53,8 @@ pub struct Load {
     pub extra_window_cells: u64,
     /// Whole contexts made over the one set of weights.
     pub contexts: u32,
+    /// Several GPUs work on successive batches at once, where the placement allows.
+    pub pipelines: bool,
     /// Large batches run on the first GPU even where the weights are in RAM.
     pub op_offload: bool,
     /// Weights in RAM are neither locked nor copied.
@@ -119,6 +123,7 @@ impl Load {
             extra_cells: 0,
             extra_window_cells: 0,
             contexts: 1,
+            pipelines: true,
             op_offload: true,
             mapped: true,
             lazy_above: LAZY_TABLE_BYTES,
@@ -148,7 +153,9 @@ impl Load {
     pub fn smaller_caches(&self) -> Vec<CacheType> {
         let follower = self.draft.as_ref().filter(|draft| draft.cache.is_none());
         let works = flash::can_quantise(self) && follower.is_none_or(|draft| flash::can_quantise(&draft.load));
-        if works { vec![CacheType::Q8_0, CacheType::Q4_0] } else { Vec::new() }
+        // Such a pool keeps more f16 copies of the cache than quantising it saves.
+        let hoards = !self.engine.flushes_pool && self.gpus.iter().any(|gpu| gpu.backend() == Backend::Rocm);
+        if works && !hoards { vec![CacheType::Q8_0, CacheType::Q4_0] } else { Vec::new() }
     }
 
     /// Why the estimate is rough, if it is.

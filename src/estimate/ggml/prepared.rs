@@ -1,5 +1,6 @@
 //! Adds the parts up, for each device.
 
+use super::answers::Corrections;
 use super::cache::{Caches, Kept};
 use super::devices::Device;
 use super::draft::PreparedDraft;
@@ -11,7 +12,7 @@ use super::widths::Widths;
 use super::{Load, Spread, flash, scratch, whole};
 use crate::estimate::runtime;
 use crate::model::Span;
-use crate::request::{CacheType, Flash, GpuUse, RamUse, Settings, Usage, Workload};
+use crate::request::{CacheType, CacheTypes, Flash, GpuUse, RamUse, Settings, Usage, Workload};
 use crate::size::MIB;
 
 /// The engine's code, tokenizer and graph descriptions.
@@ -27,6 +28,7 @@ pub struct Prepared {
     pub(super) kept: Vec<Kept>,
     /// Some blocks attend with no cache of their own.
     pub(super) shares_caches: bool,
+    pub(super) corrections: Option<Corrections>,
     has_flash_kernels: bool,
     draws_attention_away: bool,
     pub(super) projector_bytes: f64,
@@ -43,9 +45,12 @@ impl Workload for Prepared {
         // The engine makes a context on each GPU that it lists, if only to ask what is free.
         for (used, gpu) in usage.gpus.iter_mut().zip(&self.load.gpus) {
             used.runtime = if used.itemised() > 0 { runtime::allowance(gpu) } else { runtime::context(gpu) };
-            used.late += if used.late > 0 { runtime::outgrown_scratch(gpu) } else { 0 };
         }
         usage
+    }
+
+    fn is_from_engine(&self) -> bool {
+        self.corrections.is_some()
     }
 }
 
@@ -59,6 +64,7 @@ impl Prepared {
             widths: Widths::of(&load),
             kept: kept.chain([Kept::default()]).collect(),
             shares_caches: load.model.blocks.iter().any(|block| block.attention.is_some() && !block.caches),
+            corrections: None,
             has_flash_kernels: load.supports_flash(),
             draws_attention_away: flash::strays_from_cpu(&load),
             projector_bytes: load.projector.iter().flat_map(|projector| &projector.tensors).map(allocated).sum(),
@@ -81,13 +87,15 @@ impl Prepared {
 
     fn placed(&self, placement: &LayerRanges, settings: &Settings, contexts: f64) -> Usage {
         let caches = &Caches::new(&self.load, self.engine, &self.widths, settings);
+        let is_vulkan = self.load.gpus.iter().all(|gpu| gpu.via_vulkan) && !self.load.gpus.is_empty();
         let step = Step {
             engine: self.engine,
             widths: &self.widths,
             caches,
             flash: self.flashes(placement, settings),
             pipelined: self.is_pipelined(settings),
-            converts_cache: settings.cache.key != CacheType::F16 || settings.cache.value != CacheType::F16,
+            converts_cache: !is_vulkan && settings.cache != CacheTypes::both(CacheType::F16),
+            converts_cache_apart: settings.cache == CacheTypes::both(CacheType::Q8_0),
             outputs: self.outputs(caches),
         };
         let devices = self.devices(placement, settings, &step);
@@ -95,7 +103,8 @@ impl Prepared {
         let used = |(device, gpu): (&Device, _)| {
             let pool = if device.work.any() { scratch::pool(&step, &device.work, gpu) } else { 0.0 };
             let unseen = contexts * pool + device.slices * scratch::GRANULE;
-            let buffer = step.buffer(&device.work);
+            let lacking = self.corrections.as_ref().filter(|_| device.work.blocks).map(|said| said.compute(settings));
+            let buffer = step.buffer(&device.work) + lacking.unwrap_or(0.0);
             let share = (device.weights.bytes / self.weights.offloadable.max(1.0)).min(1.0);
             GpuUse {
                 weights: whole(device.weights.bytes + device.expert_cache),
@@ -144,7 +153,7 @@ impl Prepared {
         let Load { gpus, spread, overrides, model, .. } = &self.load;
         let all_on_gpus = settings.gpu_layers >= model.layers && settings.cache_on_gpu;
         let is_plain = overrides.is_empty() && settings.cpu_experts == 0 && settings.expert_cache_mib == 0;
-        gpus.len() > 1 && *spread == Spread::Layers && all_on_gpus && is_plain
+        self.load.pipelines && gpus.len() > 1 && *spread == Spread::Layers && all_on_gpus && is_plain
     }
 
     fn ram(&self, cpu: &Device, step: &Step, settings: &Settings, contexts: f64) -> RamUse {

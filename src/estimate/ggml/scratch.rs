@@ -1,8 +1,10 @@
 //! The GPU backend's pool of temporary memory. It is in no log, grows as the context fills, and keeps its peak.
 
+use super::cache::CELL_STEP;
 use super::graph::{Step, Work};
-use super::widths::Matrices;
-use crate::machine::{Gpu, Vendor};
+use super::widths::{Attention, Matrices};
+use crate::machine::{Backend, Gpu, Vendor};
+use crate::model::Span;
 use crate::size::MIB;
 
 /// The driver rounds each allocation up to this.
@@ -14,8 +16,46 @@ const EXCHANGE_BYTES: f64 = 34.0 * MIB as f64;
 /// For a card that does not say: the largest one sold.
 const MOST_MULTIPROCESSORS: u32 = 188;
 
-/// One operation runs at a time, so the pool is as large as the hungriest.
+/// ROCm's pool allocates this much more than it is asked for (`ggml_cuda_pool_leg` in ggml-cuda.cu).
+const LOOK_AHEAD: f64 = 1.05;
+/// Vulkan's partial sums, which it keeps only where a product has too few tiles to fill the card.
+const VULKAN_PARTIAL_SUMS: f64 = 8.0 * MIB as f64;
+
 pub(super) fn pool(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
+    ALLOCATIONS * GRANULE
+        + match gpu.backend() {
+            Backend::Vulkan => vulkan_buffers(step, work),
+            Backend::Rocm if step.engine.flushes_pool => LOOK_AHEAD * hungriest(step, work, gpu),
+            Backend::Rocm => LOOK_AHEAD * hungriest(step, work, gpu) + outgrown(step, work),
+            _ => hungriest(step, work, gpu),
+        }
+}
+
+/// What a pool that frees nothing is left with once the context has filled: a buffer for each size that attention
+/// outgrew. Sizes rise by a step of cells at first, and by the look-ahead once that is more.
+fn outgrown(step: &Step, work: &Work) -> f64 {
+    let copies = |span: Span| (step.caches.cells(span) / CELL_STEP as f64 / 2.0).min(1.0 / (LOOK_AHEAD - 1.0));
+    let last = |span, shape: Attention| match (step.flash, step.converts_cache) {
+        (false, _) => step.floats(shape.heads * step.caches.cells(span)) / 2.0,
+        (true, true) => step.caches.bytes_as_f16(span, shape),
+        (true, false) => 0.0,
+    };
+    let grows = work.attention && step.widths.cached;
+    if grows { step.most(|span, shape| LOOK_AHEAD * copies(span) * last(span, shape)) } else { 0.0 }
+}
+
+/// Vulkan has no pool, but a buffer for each side of a product, which keeps its peak (`prealloc_x` and `prealloc_y`
+/// in ggml-vulkan.cpp). Cards with matrix cores take their inputs as f16.
+fn vulkan_buffers(step: &Step, work: &Work) -> f64 {
+    let unpacks = work.attention && if step.flash { step.converts_cache_apart } else { step.widths.cached };
+    let cache = if unpacks { step.most(|span, shape| step.caches.bytes_as_f16(span, shape)) } else { 0.0 };
+    let scores = if work.attention && !step.flash { step.scores() / 2.0 } else { 0.0 };
+    let inputs = 2.0 * step.caches.batch * step.widths.matrices.quantised_inputs.max(step.widths.embedding);
+    cache + scores.max(inputs) + VULKAN_PARTIAL_SUMS
+}
+
+/// One operation runs at a time, so a pool that reuses its memory is as large as the hungriest.
+fn hungriest(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     let attention = if work.attention { attention(step, gpu) } else { 0.0 };
     let exchange = if work.shares_rows { step.floats(step.widths.matrices.sides) } else { 0.0 };
     let head = if work.logits { multiplication(step, &step.widths.head, gpu) } else { 0.0 };
@@ -25,8 +65,7 @@ pub(super) fn pool(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     } else {
         0.0
     };
-    ALLOCATIONS * GRANULE
-        + blas_workspace(step, gpu)
+    blas_workspace(step, gpu)
         + summing
         + (multiplication(step, &step.widths.matrices, gpu) + exchange).max(attention).max(head)
 }

@@ -118,7 +118,8 @@ fn chosen(machine: &Machine, env: &Env, variables: &[&str], numbers: &[usize]) -
     if machine.assumed {
         // `--vram` describes either every card, or only those that are chosen.
         let picked: Option<_> = numbers.iter().map(|&number| machine.gpus.get(number).cloned()).collect();
-        return picked.unwrap_or_else(|| machine.gpus.clone());
+        let picked: Vec<Gpu> = picked.unwrap_or_else(|| machine.gpus.clone());
+        return picked.into_iter().map(|gpu| Gpu { via_vulkan: variables == [VULKAN], ..gpu }).collect();
     }
     let list = numbers.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
     let set = variables.iter().map(|name| (OsStr::new(name), OsStr::new(&list)));

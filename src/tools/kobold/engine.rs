@@ -8,6 +8,7 @@ use super::options::Options;
 use super::placer::Guess;
 use super::release::Release;
 use crate::estimate::ggml::{Draft, Load, Prepared, Spread};
+use crate::machine::Backend;
 use crate::request::{
     AllowedChanges, CacheType, CacheTypes, ContextLimits, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings,
     Usage, Workload,
@@ -103,7 +104,12 @@ pub fn load(options: &Options, models: &Models, devices: &GpuChoice) -> Result<L
     };
     let mapped = if release >= Release::COPIES_WEIGHTS { options.is_on("usemmap") } else { !options.is_on("nommap") };
     let window_padding = u64::from(options.count("swapadding", MAX_CONTEXT as u32)?);
+    let pipelines = match release >= Release::PIPELINES_BY_DEFAULT {
+        true => !options.is_on("nopipelineparallel") || release >= Release::HIDES_PIPELINE_FLAGS,
+        false => options.offers("pipelineparallel") && options.is_on("pipelineparallel"),
+    };
     let plain = |model| Load {
+        pipelines,
         full_windows: !small_windows,
         extra_cells: SPARE_CELLS,
         extra_window_cells: (SPARE_CELLS + window_padding).next_multiple_of(CELL_STEP),
@@ -133,6 +139,20 @@ pub fn load(options: &Options, models: &Models, devices: &GpuChoice) -> Result<L
     })
 }
 
+/// What users report of `--quantkv` with this model and release (KoboldCpp issues 2088, 1423 and 1473).
+pub fn quantising_fault(options: &Options, load: &Load) -> Option<&'static str> {
+    let shifts = load.full_windows && !options.is_on("noshift");
+    let has_wide_heads = load.model.blocks.iter().any(|block| block.caches && block.key_size == 256);
+    let is_cuda = load.gpus.iter().any(|gpu| matches!(gpu.backend(), Backend::Cuda | Backend::Rocm));
+    if load.model.architecture == "gemma4" && shifts {
+        Some("crash when this model's context shifts, which `--noshift` prevents")
+    } else if has_wide_heads && is_cuda && options.release < Release::QUANTISES_WIDE_HEADS {
+        Some("send this model's attention to the CPU in this release")
+    } else {
+        None
+    }
+}
+
 pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> Result<AllowedChanges> {
     let on_gpu = !load.gpus.is_empty();
     let origin = if options.is_on("contextsize") { Origin::Typed } else { Origin::Default };
@@ -149,7 +169,7 @@ pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> Result<Allow
         least_context: least_context(options),
         // A config file can ask for more than the flag takes.
         most_written_context: (each > most).then_some(most),
-        caches: load.smaller_caches(),
+        caches: if quantising_fault(options, load).is_some() { Vec::new() } else { load.smaller_caches() },
         caches_need_flash: true,
         experts: if on_gpu && options.offers("moecpu") { load.model.expert_blocks.min(MOST_MOVED_BLOCKS) } else { 0 },
         batch: Some(ggml::batch_limits(load)),

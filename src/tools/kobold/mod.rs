@@ -90,8 +90,9 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
         return Ok(Resolved::NoModel);
     }
     let mut job = job(options, command, host)?;
-    if release.is_none() && host.executable.is_some() {
-        job.notes.push(Note::Info(format!("it did not tell its version, so {} is assumed", Release::NEWEST)));
+    if release.is_none() {
+        let cause = if host.executable.is_some() { "did not tell its version" } else { "is not installed" };
+        job.notes.push(Note::Info(format!("it {cause}, so {} is assumed", Release::NEWEST)));
     }
     Ok(Resolved::Job(job))
 }

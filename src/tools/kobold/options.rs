@@ -19,12 +19,12 @@ pub const KEYS: &[&str] = &[
     "embeddingsmodel", "enableguidance", "exportconfig", "exporttemplate", "failsafe", "ffncpu", "flashattention",
     "gpulayers", "host", "ignoremissing", "istemplate", "lora", "lowvram", "maingpu", "mmproj", "mmprojcpu", "model",
     "model_param", "moe_cache_mib", "moecpu", "moeexperts", "musicdiffusion", "musicllm", "musiclowvram", "noavx2",
-    "noblas", "noflashattention", "nommap", "noswa", "overridekv", "overridetensors", "parallelrequests",
-    "paralleltotalcontext", "port", "port_param", "quantkv", "rpcmode", "sdclip1", "sdclip2", "sdclipdevice",
-    "sdclipgpu", "sdconfig", "sdllm", "sdmaingpu", "sdmodel", "sdquant", "sdt5xxl", "sdvae", "sdvramlimit", "showgui",
-    "singleinstance", "skiplauncher", "splitmode", "ssl", "swapadding", "tensor_split", "ttsgpu", "ttsmodel",
-    "ubatchsize", "useclblast", "usecpu", "usecublas", "usecuda", "usemlock", "usemmap", "usemtp", "useswa",
-    "usevulkan", "visionmaxres", "whispermodel",
+    "noblas", "noflashattention", "nommap", "nopipelineparallel", "noshift", "noswa", "overridekv", "overridetensors",
+    "parallelrequests", "paralleltotalcontext", "pipelineparallel", "port", "port_param", "quantkv", "rpcmode",
+    "sdclip1", "sdclip2", "sdclipdevice", "sdclipgpu", "sdconfig", "sdllm", "sdmaingpu", "sdmodel", "sdquant",
+    "sdt5xxl", "sdvae", "sdvramlimit", "showgui", "singleinstance", "skiplauncher", "splitmode", "ssl", "swapadding",
+    "tensor_split", "ttsgpu", "ttsmodel", "ubatchsize", "useclblast", "usecpu", "usecublas", "usecuda", "usemlock",
+    "usemmap", "usemtp", "useswa", "usevulkan", "visionmaxres", "whispermodel",
 ];
 
 /// Today's key, and the one that older releases have for it.

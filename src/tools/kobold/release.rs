@@ -24,6 +24,8 @@ impl Release {
     pub const NEWEST: Self = Self(124);
     /// Any spelling of a flag wins over a config file. Before, only `--` and the file's key did.
     pub const ANY_SPELLING_WINS: Self = Self(124);
+    /// `--ubatchsize` comes, and `--nopipelineparallel` is hidden. Whether it still acts is not known.
+    pub const HIDES_PIPELINE_FLAGS: Self = Self(122);
     /// A draft model is loaded even beside a projector, for all that is known.
     pub const DRAFTS_WITH_PROJECTOR: Self = Self(116);
     /// Sliding windows get a small cache unless told otherwise.
@@ -41,6 +43,10 @@ impl Release {
     /// `--gpulayers -1` turns autofit on, and its margin can be set.
     pub const IMPLICIT_AUTOFIT: Self = Self(108);
     pub const FLASH_BY_DEFAULT: Self = Self(107);
+    /// Several GPUs form a pipeline unless told otherwise. From 1.104 they did on request, and before that never.
+    pub const PIPELINES_BY_DEFAULT: Self = Self(107);
+    /// CUDA's flash attention takes a quantised cache with heads of 256 (llama.cpp pull request 16208).
+    pub const QUANTISES_WIDE_HEADS: Self = Self(100);
     /// The keys of older config files are translated.
     pub const MIGRATES_FILES: Self = Self(96);
     /// `--useswa` works without `--noshift`.

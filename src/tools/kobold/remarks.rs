@@ -1,6 +1,6 @@
 //! Traps in a command that the ladder will not mend, since the user asked for them.
 
-use super::engine::LEAST_CONTEXT;
+use super::engine::{self, LEAST_CONTEXT};
 use super::options::Options;
 use super::release::Release;
 use crate::estimate::ggml::Load;
@@ -28,6 +28,12 @@ pub fn on(options: &Options, load: &Load, asked: &Settings) -> Vec<Note> {
     }
     if asked.flash == Flash::Off && asked.cache.key.is_quantised() {
         notes.push(Note::Warning("without flash attention, KoboldCpp quantises at most the cache's keys".into()));
+    }
+    if let Some(fault) = engine::quantising_fault(options, load) {
+        notes.push(match asked.cache.key.is_quantised() {
+            true => Note::Warning(format!("{} is reported to {fault}", options.origin("quantkv"))),
+            false => Note::Hint(format!("`--quantkv` is not used, since it is reported to {fault}")),
+        });
     }
     if asked.flash == Flash::Off && release >= Release::FLASH_BY_DEFAULT && load.supports_flash() {
         let text = "turns flash attention off, which costs memory and rules out a smaller KV cache";

@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::backends;
 use super::flags::{self, KNOWN, Known, Role};
 use crate::env::Env;
 use crate::estimate::ggml::{Engine, NEWEST_MEASURED_BUILD};
+use crate::machine::Backend;
 use crate::tools::probe;
 
 /// A CUDA build loads a gigabyte of libraries before it prints anything.
@@ -44,6 +46,7 @@ pub struct Build {
     pub number: u32,
     pub lineage: Lineage,
     pub flags: Vec<Flag>,
+    pub linked_backends: Vec<Backend>,
 }
 
 /// How far the formulas can be trusted on a build.
@@ -76,12 +79,9 @@ impl Build {
     pub fn of(executable: &Path, verb: Option<&str>, env: &Env) -> Result<Self> {
         probe::cached(env, executable, "llama-server", || {
             let mut command = Command::new(executable);
-            // One malformed variable makes even `--help` fail.
-            for (name, _) in env.iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(ENV_PREFIX.as_bytes())) {
-                command.env_remove(name);
-            }
+            Self::clear_variables(&mut command, env);
             let help = probe::output(command.args(verb).arg("--help"), HELP_DEADLINE)?;
-            let build = Self::from_help(&help);
+            let build = Self { linked_backends: backends::linked(executable), ..Self::from_help(&help) };
             let last_line = help.lines().next_back().unwrap_or("no output");
             ensure!(
                 [Role::Model, Role::Context].into_iter().all(|role| build.with_role(role).is_some()),
@@ -92,6 +92,15 @@ impl Build {
         })
     }
 
+    /// One malformed variable makes even `--help` fail, and others change what is printed.
+    pub fn clear_variables(command: &mut Command, env: &Env) {
+        let is_setting =
+            |name: &[u8]| [ENV_PREFIX, "LLAMA_LOG_"].iter().any(|start| name.starts_with(start.as_bytes()));
+        for (name, _) in env.iter().filter(|(name, _)| is_setting(name.as_encoded_bytes())) {
+            command.env_remove(name);
+        }
+    }
+
     /// For a tool that is not installed.
     pub fn newest() -> Self {
         let flag = |known: &Known| Flag {
@@ -100,7 +109,12 @@ impl Build {
             env: (!known.env.is_empty()).then(|| format!("{ENV_PREFIX}{}", known.env)),
             default: None,
         };
-        Self { number: NEWEST_MEASURED_BUILD, lineage: Lineage::Measured, flags: KNOWN.iter().map(flag).collect() }
+        Self {
+            number: NEWEST_MEASURED_BUILD,
+            lineage: Lineage::Measured,
+            flags: KNOWN.iter().map(flag).collect(),
+            linked_backends: Vec::new(),
+        }
     }
 
     /// An entry starts with a dash near the margin, and goes on over the indented lines below it.
@@ -116,15 +130,29 @@ impl Build {
             }
         }
         let flags = entries.iter().filter_map(|lines| parse_entry(lines)).collect();
-        let mut build = Self { number: OLDEST_BUILD, lineage: Lineage::Fork, flags };
+        let mut build = Self { number: OLDEST_BUILD, lineage: Lineage::Fork, flags, linked_backends: Vec::new() };
         // A fork borrows flags from later builds without their behaviour, so its fingerprints would mislead.
         if help.lines().any(|line| line.starts_with("-h")) {
             let shown = FINGERPRINTS.iter().find(|(_, shows)| shows(&build));
             build.number = shown.map_or(OLDEST_BUILD, |(number, _)| *number);
             let unmeasured = build.long_names().find(|name| !MEASURED_FLAGS.lines().any(|known| known == *name));
             build.lineage = unmeasured.map_or(Lineage::Measured, |name| Lineage::Unmeasured(name.into()));
+        } else {
+            // ik_llama.cpp has its own `--fit`, and its `-dr` is `--dry-run`.
+            build.flags.retain(|flag| {
+                !flag.known().is_some_and(|known| [Role::Fit, Role::Opaque].contains(&known.role) && flag.values == 0)
+            });
         }
         build
+    }
+
+    /// Why the formulas may not hold for this build, if so.
+    pub fn doubt(&self) -> Option<String> {
+        match &self.lineage {
+            Lineage::Measured => None,
+            Lineage::Unmeasured(flag) => Some(format!("this build has `{flag}`, which no measured one has")),
+            Lineage::Fork => Some("this build is a fork of llama.cpp".into()),
+        }
     }
 
     /// Presets aside, which come and go with the models of the month.
@@ -229,6 +257,7 @@ mod tests {
         assert_eq!(build.lineage, Lineage::Fork);
         assert_eq!(["-c", "-fa", "--no-mmap", "-ot"].map(|name| build.flag(name).unwrap().values), [1, 1, 0, 1]);
         assert_eq!(build.default_number(Role::Port), Some(8080));
+        assert!(build.with_role(Role::Fit).is_none() && build.with_role(Role::Opaque).is_none());
     }
 
     #[test]

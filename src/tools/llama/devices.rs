@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail};
 
 use super::args::{Args, Given};
+use super::backends;
 use super::flags::Role;
 use crate::estimate::ggml::{Override, Spread, Tensors};
-use crate::machine::{Gpu, Vendor};
+use crate::machine::Gpu;
 use crate::model::Model;
 use crate::note::Note;
 use crate::size::GIB;
@@ -53,10 +54,7 @@ impl GpusInUse {
     pub fn hint(&self) -> Option<Note> {
         let (full, others): (Vec<usize>, _) =
             self.opened.iter().partition(|&&index| self.visible[index].free < TOO_FULL);
-        let name = |&index: &usize| match self.visible[index].vendor {
-            Vendor::Amd => format!("ROCm{index}"),
-            _ => format!("CUDA{index}"),
-        };
+        let name = |&index: &usize| format!("{}{index}", backends::device_prefix(self.visible[index].backend()));
         let remedy = match others.iter().map(name).collect::<Vec<_>>().join(",") {
             list if list.is_empty() => "`-dev none` runs on the CPU alone".into(),
             list => format!("`-dev {list}` leaves it out"),

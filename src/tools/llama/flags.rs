@@ -75,6 +75,7 @@ pub enum Role {
     Port,
     ApiPrefix,
     Certificate,
+    IdleSleep,
 }
 
 pub struct Known {
@@ -123,6 +124,8 @@ pub static KNOWN: &[Known] = &[
     valued(Role::CacheValue, "-ctv --cache-type-v", "CACHE_TYPE_V"),
     switch(Role::CacheOnGpu, "-kvo --kv-offload", "-nkvo --no-kv-offload", "KV_OFFLOAD"),
     valued(Role::Flash, "-fa --flash-attn", "FLASH_ATTN"),
+    // Only ik_llama.cpp has these.
+    switch(Role::Flash, "", "-no-fa --no-flash-attn", ""),
     valued(Role::Batch, "-b --batch-size", "BATCH"),
     valued(Role::MicroBatch, "-ub --ubatch-size", "UBATCH"),
     switch(Role::Embeddings, "--embedding --embeddings", "", "EMBEDDINGS"),
@@ -174,6 +177,7 @@ pub static KNOWN: &[Known] = &[
     valued(Role::Port, "--port", "PORT"),
     valued(Role::ApiPrefix, "--api-prefix", "API_PREFIX"),
     valued(Role::Certificate, "--ssl-cert-file", "SSL_CERT_FILE"),
+    valued(Role::IdleSleep, "--sleep-idle-seconds", ""),
 ];
 
 impl Known {

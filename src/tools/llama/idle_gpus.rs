@@ -36,4 +36,8 @@ impl Workload for WithIdleGpus {
         }
         usage
     }
+
+    fn is_from_engine(&self) -> bool {
+        self.model.is_from_engine()
+    }
 }

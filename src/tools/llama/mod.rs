@@ -9,29 +9,34 @@ mod devices;
 mod flags;
 mod idle_gpus;
 mod load;
+mod measure;
 mod models;
 mod remarks;
 mod settings;
 mod speculation;
 mod write;
 
-use std::ffi::OsString;
 use std::rc::Rc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use self::args::Args;
-use self::build::Build;
+use self::backends::Backends;
+use self::build::{Build, Lineage};
 use self::devices::GpusInUse;
 use self::flags::{Known, Role};
+use self::measure::{Asker, Estimate};
 use self::models::Models;
+use self::remarks::Weaknesses;
 use self::settings::Slots;
 use self::write::LlamaWriter;
 use super::{Behaviour, Host, Job, Resolved, Tool};
 use crate::command::CommandLine;
-use crate::estimate::ggml::{self, Load, Tensors};
+use crate::env::Env;
+use crate::estimate::ggml::{self, Load, NEWEST_MEASURED_BUILD, Tensors};
 use crate::files;
 use crate::machine::Order;
+use crate::note::Note;
 use crate::request::{Request, Settings};
 
 pub static TOOL: Tool = Tool {
@@ -53,8 +58,10 @@ pub const OUT_OF_MEMORY: &[&str] = &[
 ];
 
 fn sleeps(command: &CommandLine) -> bool {
-    let is_flag = |pair: &&[OsString]| pair[0].to_string_lossy().replace('_', "-") == "--sleep-idle-seconds";
-    command.args.windows(2).rfind(is_flag).is_some_and(|pair| pair[1] != "-1")
+    let seconds = || {
+        Args::parse(&Build::newest(), &[], &Env::default(), &command.args, 0)?.number(Role::IdleSleep, -1..=i64::MAX)
+    };
+    seconds().is_ok_and(|seconds| seconds.is_some_and(|seconds| seconds > 0))
 }
 
 fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
@@ -69,15 +76,25 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
         Args::parse(build, &config, host.env, &command.args, verb.iter().len())
     };
     host.expect_model();
-    let build = match host.executable {
+    let asked = match host.executable {
         Some(executable) => {
             // A launch script may ignore `--help`, and start its server.
             let is_blind = files::script_head(executable).is_some()
                 && parse(&Build::newest()).is_ok_and(|args| !says_what_to_do(&args));
             ensure!(!is_blind, "no argument names a model; if this script does, put vramguard inside it");
-            Build::of(executable, verb, host.env)?
+            Build::of(executable, verb, host.env)
         }
-        None => Build::newest(),
+        None => Err(anyhow!("llama-server is not installed")),
+    };
+    // A machine that is only described need not be able to run the tool, as when it lacks the driver.
+    let (build, assumption) = match asked {
+        Ok(build) => (build, None),
+        Err(cause) if host.executable.is_some() && !host.machine().is_ok_and(|machine| machine.assumed) => {
+            return Err(cause);
+        }
+        Err(cause) => {
+            (Build::newest(), Some(Note::Info(format!("{cause:#}, so build {NEWEST_MEASURED_BUILD} is assumed"))))
+        }
     };
     let args = parse(&build)?;
     if args.last(Role::Info).is_some() {
@@ -86,7 +103,9 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     if let Some(given) = args.last(Role::Opaque) {
         bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
     }
-    job(command, args, build, host).map(Resolved::Job)
+    let mut job = job(command, args, build, host)?;
+    job.notes.extend(assumption);
+    Ok(Resolved::Job(job))
 }
 
 fn says_what_to_do(args: &Args) -> bool {
@@ -102,9 +121,15 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     let models = Models::read(&args, &build, host)?;
     ensure!(models.main.layers > 0, "{} is a projector or an adapter, not a language model", models.source);
     let machine = host.machine()?;
-    let mut devices = GpusInUse::new(&args, machine.visible(host.env, Order::Driver))?;
+    let backends =
+        host.executable.map(|server| Backends::of(server, &build.linked_backends, host.env)).unwrap_or_default();
+    let visible = machine.visible_to(&backends.in_use(args.text(Role::Devices)), host.env, Order::Driver);
+    let mut devices = GpusInUse::new(&args, visible)?;
     let slots = Slots::read(&args, &build)?;
-    let load = load::describe(&args, &build, &models, slots, &mut devices)?;
+    let mut load = load::describe(&args, &build, &models, slots, &mut devices)?;
+    // ik_llama.cpp left before windows had a cache of their own.
+    load.full_windows |= build.lineage == Lineage::Fork;
+    backends::ensure_vram_is_the_limit(&load.gpus, host.env)?;
     let defaults = settings::asked(&args, &build, &models.main, slots)?;
     let asked = Settings {
         gpu_layers: if devices.own == 0 { 0 } else { defaults.gpu_layers },
@@ -116,11 +141,16 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     let mut notes = [models.notes, remarks::on_command(&args, &load, &asked)].concat();
     notes.extend(devices.hint());
     let expects_a_gpu = asked.gpu_layers > 0 && !machine.assumed;
-    notes.extend(host.executable.filter(|_| expects_a_gpu).and_then(backends::warning));
+    notes.extend(backends.cpu_only_warning().filter(|_| expects_a_gpu));
     let ready_url = health_url(&args, &build);
     let overrides_compete = load.overrides.iter().any(|rule| rule.gpu.is_some());
-    let (gpus, layers, rough) = (load.gpus.clone(), load.model.layers, load.rough());
-    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Rc::new(load.prepare()), layers, rough };
+    let (gpus, layers, weaknesses) = (load.gpus.clone(), load.model.layers, Weaknesses::of(&load));
+    let on_disk = models.source.path().filter(|_| !load.model.incomplete);
+    let asker = || Asker::new(host.executable?, command.name() == "llama", &build, on_disk?, host.env);
+    let doubt = build.doubt().or_else(|| backends.doubt(&gpus));
+    let Estimate { workload, rough, notes: failures } = measure::estimate(load, doubt, asker(), &args, host.measure);
+    notes.extend(failures);
+    let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Rc::new(workload), layers, rough };
     let request = idle_gpus::add(request, devices.idle_gpus());
     let writer = LlamaWriter {
         typed: command.clone(),
@@ -128,6 +158,7 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         allowed: request.allowed.clone(),
         own_gpus: devices.own,
         overrides_compete,
+        weaknesses,
         args,
         build,
         slots,
@@ -149,9 +180,37 @@ fn typed_experts(load: &Load) -> u32 {
 }
 
 fn health_url(args: &Args, build: &Build) -> Option<String> {
-    let host = args.text(Role::Host);
-    let is_plain = args.value(Role::Certificate).is_none() && !host.is_some_and(|host| host.ends_with(".sock"));
+    let host = match args.text(Role::Host) {
+        Some(list) => Some(list.split(',').map(str::trim).find(|host| !host.is_empty() && !host.ends_with(".sock"))?),
+        None => None,
+    };
+    let is_plain = args.value(Role::Certificate).is_none();
     let port = args.number(Role::Port, 1..=u16::MAX.into()).ok()?.or(build.default_number(Role::Port))?;
     let prefix = args.text(Role::ApiPrefix).unwrap_or_default();
     is_plain.then(|| format!("{}{prefix}/health", crate::http::local_origin(host, port)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(line: &str) -> CommandLine {
+        CommandLine { args: line.split(' ').map(Into::into).collect(), ..CommandLine::default() }
+    }
+
+    #[test]
+    fn readiness_is_asked_of_the_first_address_that_is_no_socket() {
+        let url = |hosts: &str| {
+            let (build, line) = (Build::newest(), command(&format!("--port 80 --host {hosts}")));
+            health_url(&Args::parse(&build, &[], &Env::default(), &line.args, 0).unwrap(), &build)
+        };
+        assert_eq!(url("a.sock,::1,127.0.0.1").as_deref(), Some("http://[::1]:80/health"));
+        assert_eq!(url("a.sock"), None);
+    }
+
+    #[test]
+    fn sleeping_is_read_as_any_other_flag() {
+        assert!(sleeps(&command("--sleep-idle-seconds -1 --sleep_idle_seconds 60")));
+        assert!(!sleeps(&command("--sleep-idle-seconds -01")) && !sleeps(&command("-m --sleep-idle-seconds 60")));
+    }
 }

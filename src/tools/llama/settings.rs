@@ -96,6 +96,7 @@ fn flash(args: &Args, build: &Build) -> Result<Flash> {
         (_, Some(false)) => Flash::Off,
         (Some(given), None) if given.value == "auto" || given.value == "-1" => Flash::Auto,
         (Some(given), None) => bail!("{given} is not on, off or auto"),
+        (None, _) if build.default_of(Role::Flash) == Some("on") => Flash::On,
         (None, _) if !build.engine().uses_gpu_by_default => Flash::Off,
         (None, _) => Flash::Auto,
     })

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::args::{Args, Place};
 use super::build::Build;
 use super::flags::Role;
-use super::remarks;
+use super::remarks::{self, Weaknesses};
 use super::settings::Slots;
 use crate::command::{CommandLine, Edits};
 use crate::note::Note;
@@ -20,6 +20,7 @@ pub struct LlamaWriter {
     pub build: Build,
     pub asked: Settings,
     pub slots: Slots,
+    pub weaknesses: Weaknesses,
     pub allowed: AllowedChanges,
     /// The GPUs that `-ts` covers.
     pub own_gpus: usize,
@@ -37,7 +38,7 @@ enum Edit {
 
 impl Writer for LlamaWriter {
     fn remarks(&self, settings: &Settings) -> Vec<Note> {
-        remarks::on_settings(settings, self.allowed.useful_context)
+        remarks::on_settings(settings, &self.weaknesses, self.allowed.useful_context)
     }
 
     fn write(&self, plan: &Plan) -> Rewrite {

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::size::GIB;
@@ -61,12 +61,12 @@ impl Release {
 
     /// The version of the binary that `serve` would run.
     pub fn installed(host: &Host) -> Result<Self> {
-        let Some(executable) = host.executable else { return Ok(Self::NEWEST) };
+        let executable = host.executable.context("Ollama is not installed")?;
         probe::cached(host.env, executable, "ollama", || {
             // `--version` asks the server first. Nothing can listen on port 0, so it names the binary instead.
             let mut command = Command::new(executable);
             let said = probe::output(command.arg("--version").env("OLLAMA_HOST", "127.0.0.1:0"), PROBE_DEADLINE)?;
-            Ok(Self::parse(said.rsplit("version is").next().unwrap_or_default()))
+            Ok(Self::parse(said.rsplit_once("version is").context("Ollama did not tell its version")?.1))
         })
     }
 

@@ -30,8 +30,10 @@ pub fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
         [only] if only.aliases.is_empty() => only.name.to_string(),
         all => format!("{} models", all.iter().map(|model| 1 + model.aliases.len()).sum::<usize>()),
     };
-    let release = Release::installed(host)?;
+    let told = Release::installed(host);
+    let release = *told.as_ref().unwrap_or(&Release::NEWEST);
     let mut notes = mistakes::warnings(release, host.env, host.env);
+    notes.extend(told.err().map(|cause| Note::Info(format!("{cause:#}, so {release} is assumed"))));
     if let Some((_, first)) = errors.first() {
         let names: Vec<_> = errors.iter().map(|(name, _)| name.to_string()).collect();
         notes.push(Note::Warning(format!("cannot plan for {}: {first:#}", listed(&names))));

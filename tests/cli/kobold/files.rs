@@ -75,6 +75,7 @@ fn old_switches_in_a_file_still_count_and_no_flag_undoes_them() {
     vramguard: now needs 13.8 GiB, all 49 layers on the GPU
     vramguard: hint: "flashattention": false in a.kcpps turns flash attention off, which costs memory and rules out a smaller KV cache
     vramguard: hint: "useswa": false in a.kcpps lets the context shift, but makes this model's KV cache much larger
+    vramguard: note: it is not installed, so KoboldCpp 1.124 is assumed
     vramguard: hint: a quant of at most 6.1 GiB would keep the full context
     --- stdout
     koboldcpp a.kcpps --flashattention --contextsize 14336

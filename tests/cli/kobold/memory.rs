@@ -103,7 +103,8 @@ fn a_projector_has_no_flash_attention_on_cuda_and_keeps_a_draft_model_out() {
     let tool = release(&sandbox, "1.115");
     let figure = |flags, figure| mib(&sandbox, &format!("{tool} m.gguf --mmproj mmproj.gguf {flags}"), figure);
     // 16 heads' scores for 4096 patches.
-    assert!(figure("--usecuda", "compute") >= figure("--usevulkan", "compute") + 1024);
+    let added = |flags| figure(flags, "compute") - mib(&sandbox, &format!("{tool} m.gguf {flags}"), "compute");
+    assert!(added("--usecuda") >= added("--usevulkan") + 1000);
     assert_eq!(figure("--draftmodel small.gguf", "weights"), figure("", "weights"));
 }
 

@@ -4,6 +4,7 @@ mod files;
 mod launcher;
 mod memory;
 mod process;
+mod reports;
 mod rewrites;
 
 use std::fs;

@@ -14,6 +14,7 @@ fn the_report_names_each_change_and_its_flags() {
     vramguard:   KV cache  f16 → q8_0       --quantkv 1
     vramguard:   context   65536 → 37888    --contextsize 37888
     vramguard: now needs 7.7 GiB, all 33 layers on the GPU
+    vramguard: note: it is not installed, so KoboldCpp 1.124 is assumed
     vramguard: hint: with `--margin exact` context would be 39936, not 37888
     vramguard: hint: a quant of at most 2.7 GiB would keep the full context
     --- stdout

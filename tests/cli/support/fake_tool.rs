@@ -36,7 +36,12 @@ impl FakeTool {
     /// As `bin/NAME`. Until it is given steps, it exits 0 in silence. Tools in one sandbox share steps and records.
     pub fn install(sandbox: &mut Sandbox, name: &str) -> Self {
         let tool = Self { path: sandbox.path("bin").join(name), folder: sandbox.path("fake") };
-        symlink(compile_c("tests/cli/support/fake_tool.c", &["-ldl", "-pthread"]), &tool.path).unwrap();
+        // A link to a program of another name would pass for a version manager's.
+        symlink(
+            compile_c("tests/cli/support/fake_tool.c", &["-ldl", "-pthread", &format!("-DNAME={name}")]),
+            &tool.path,
+        )
+        .unwrap();
         sandbox.write("fake/steps", "");
         let home = sandbox.path("");
         sandbox.set("FAKE_HOME", home);

@@ -143,12 +143,12 @@ impl std::fmt::Display for Run {
     }
 }
 
-/// Builds a C file of the repository, once for each content and set of flags.
+/// Builds a C file of the repository, once for each content and set of flags. The flags are part of its name.
 pub fn compile_c(source: &str, flags: &[&str]) -> PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
     let mut key = DefaultHasher::new();
     (fs::read(&source).unwrap(), flags).hash(&mut key);
-    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("c-{:016x}", key.finish()));
+    let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("c-{:016x}{}", key.finish(), flags.concat()));
     let turn = File::create(built.with_extension("lock")).unwrap();
     turn.lock().unwrap();
     if !built.exists() {

@@ -23,6 +23,8 @@ pub(super) struct Step<'a> {
     pub pipelined: bool,
     /// Flash attention cannot read the cache's type, and converts one block's cache to f16.
     pub converts_cache: bool,
+    /// Vulkan does so only for q8_0, and in a buffer of its own.
+    pub converts_cache_apart: bool,
     /// The tokens of the batch that get logits.
     pub outputs: f64,
 }
