@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::Failure;
 use crate::command::CommandLine;
 use crate::env::Env;
-pub use crate::files::script_head;
+use crate::files::script_head;
 use crate::os::{self, FileId};
 
 pub const OWN_NAME: &str = env!("CARGO_PKG_NAME");

@@ -22,12 +22,12 @@ const LARGEST_PIPE: usize = 1 << 20;
 /// A phrase older than this at the tool's end is not what it died of.
 const RECENT: Duration = Duration::from_secs(30);
 /// What the ggml engines print when they get past a failed allocation.
-const RETRACTION: &str = "retrying without pipeline parallelism";
+const RECOVERED: &str = "retrying without pipeline parallelism";
 
 pub struct Relay {
     /// Weak, because the tool must see the channel close when the reader does.
     source: Weak<File>,
-    sighted: Arc<Mutex<Option<Instant>>>,
+    last_seen: Arc<Mutex<Option<Instant>>>,
     /// Closing it tells the copying thread that the tool has ended.
     running: Option<PipeWriter>,
     /// Brings the source back if another program still has it open.
@@ -53,11 +53,12 @@ pub fn channel() -> io::Result<(OwnedFd, OwnedFd)> {
 
 impl Relay {
     pub fn start(source: OwnedFd, phrases: Vec<String>) -> io::Result<Self> {
-        let (source, sighted, (ended, running)) = (Arc::new(File::from(source)), Arc::default(), io::pipe()?);
-        let (weak, mut lookout) =
-            (Arc::downgrade(&source), Lookout { phrases, window: Vec::new(), sighted: Arc::clone(&sighted) });
-        let done = aside(move || copy(&source, &ended, &mut lookout).then(|| source.try_clone().ok()).flatten());
-        Ok(Self { source: weak, sighted, running: Some(running), done })
+        let (source, last_seen, (ended, running)) = (Arc::new(File::from(source)), Arc::default(), io::pipe()?);
+        let (weak, mut scanner) =
+            (Arc::downgrade(&source), PhraseScanner { phrases, window: Vec::new(), last_seen: Arc::clone(&last_seen) });
+        let done =
+            in_background(move || copy(&source, &ended, &mut scanner).then(|| source.try_clone().ok()).flatten());
+        Ok(Self { source: weak, last_seen, running: Some(running), done })
     }
 
     pub fn resize(&self) {
@@ -78,24 +79,24 @@ impl Relay {
 
     /// Whether one of the phrases was among the tool's last words.
     pub fn said_phrase_before(&self, end: Instant) -> bool {
-        self.sighted.lock().is_ok_and(|when| when.is_some_and(|when| end.saturating_duration_since(when) < RECENT))
+        self.last_seen.lock().is_ok_and(|when| when.is_some_and(|when| end.saturating_duration_since(when) < RECENT))
     }
 }
 
 /// `terminal::say` for a process that must not wait for a stalled reader.
 pub fn say(text: String) {
-    let _ = aside(|| terminal::say(text)).recv_timeout(Duration::from_millis(250));
+    let _ = in_background(|| terminal::say(text)).recv_timeout(Duration::from_millis(250));
 }
 
 /// On a thread that takes no signals.
-fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
+fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> mpsc::Receiver<T> {
     let (result, done) = mpsc::channel();
     let _ = os::with_signals_blocked(|| std::thread::Builder::new().spawn(move || result.send(work())));
     done
 }
 
 /// Until the source closes, or is empty once the tool has `ended`. Returns whether it is still open.
-fn copy(mut source: &File, ended: &PipeReader, lookout: &mut Lookout) -> bool {
+fn copy(mut source: &File, ended: &PipeReader, scanner: &mut PhraseScanner) -> bool {
     let (mut chunk, mut since_end) = ([0; CHUNK], 0);
     loop {
         // In this order, so that the source is looked at after the end is seen.
@@ -110,7 +111,7 @@ fn copy(mut source: &File, ended: &PipeReader, lookout: &mut Lookout) -> bool {
         // A pty ends with an error.
         let Ok(length @ 1..) = source.read(&mut chunk) else { return false };
         since_end += if has_ended { length } else { 0 };
-        lookout.scan(&chunk[..length]);
+        scanner.scan(&chunk[..length]);
         // A full disk or a terminal that hung up would not end the tool if it ran bare; only a closed pipe would.
         if write_to_stderr(&chunk[..length]) == Err(Errno::EPIPE) {
             return false;
@@ -140,24 +141,24 @@ fn copy_size(pty: &impl AsRawFd) {
     }
 }
 
-struct Lookout {
+struct PhraseScanner {
     phrases: Vec<String>,
     /// The end of the last chunk, since a phrase may be split.
     window: Vec<u8>,
-    sighted: Arc<Mutex<Option<Instant>>>,
+    last_seen: Arc<Mutex<Option<Instant>>>,
 }
 
-impl Lookout {
+impl PhraseScanner {
     fn scan(&mut self, chunk: &[u8]) {
         let seen_before = String::from_utf8_lossy(&self.window).len();
         self.window.extend(chunk);
         let text = String::from_utf8_lossy(&self.window);
         let end_of = |phrase: &str| text.rfind(phrase).map(|at| at + phrase.len()).filter(|&end| end > seen_before);
-        let (phrase, retraction) = (self.phrases.iter().filter_map(|phrase| end_of(phrase)).max(), end_of(RETRACTION));
-        if let (Some(_), Ok(mut sighted)) = (phrase.or(retraction), self.sighted.lock()) {
-            *sighted = (phrase > retraction).then(Instant::now);
+        let (phrase, recovered) = (self.phrases.iter().filter_map(|phrase| end_of(phrase)).max(), end_of(RECOVERED));
+        if let (Some(_), Ok(mut last_seen)) = (phrase.or(recovered), self.last_seen.lock()) {
+            *last_seen = (phrase > recovered).then(Instant::now);
         }
-        let longest = self.phrases.iter().map(String::len).fold(RETRACTION.len(), usize::max);
+        let longest = self.phrases.iter().map(String::len).fold(RECOVERED.len(), usize::max);
         self.window.drain(..self.window.len().saturating_sub(longest));
     }
 }
@@ -167,13 +168,13 @@ mod tests {
     use super::*;
 
     /// The same however the output is cut into chunks.
-    fn sights(output: &[u8]) -> bool {
+    fn finds(output: &[u8]) -> bool {
         let verdicts = [1, 2, 7, CHUNK].map(|size| {
             let phrases = vec!["out of memory".into()];
-            let mut lookout = Lookout { phrases, window: Vec::new(), sighted: Arc::default() };
-            output.chunks(size).for_each(|chunk| lookout.scan(chunk));
-            assert!(lookout.window.len() <= RETRACTION.len());
-            lookout.sighted.lock().unwrap().is_some()
+            let mut scanner = PhraseScanner { phrases, window: Vec::new(), last_seen: Arc::default() };
+            output.chunks(size).for_each(|chunk| scanner.scan(chunk));
+            assert!(scanner.window.len() <= RECOVERED.len());
+            scanner.last_seen.lock().unwrap().is_some()
         });
         assert_eq!(verdicts, [verdicts[0]; 4]);
         verdicts[0]
@@ -181,15 +182,15 @@ mod tests {
 
     #[test]
     fn a_phrase_is_found_across_chunks_and_among_binary() {
-        assert!(sights(b"\xff\0\xe2\x82 CUDA error: out of memory\xc3"));
-        assert!(!sights(b"out of\nmemory"));
+        assert!(finds(b"\xff\0\xe2\x82 CUDA error: out of memory\xc3"));
+        assert!(!finds(b"out of\nmemory"));
     }
 
     #[test]
     fn a_phrase_counts_only_shortly_before_the_end() {
         let counts = |age| {
-            let sighted = Arc::new(Mutex::new(Instant::now().checked_sub(age)));
-            Relay { source: Weak::new(), sighted, running: None, done: aside(|| None) }
+            let last_seen = Arc::new(Mutex::new(Instant::now().checked_sub(age)));
+            Relay { source: Weak::new(), last_seen, running: None, done: in_background(|| None) }
                 .said_phrase_before(Instant::now())
         };
         assert_eq!([Duration::ZERO, RECENT].map(counts), [true, false]);
@@ -197,7 +198,7 @@ mod tests {
 
     #[test]
     fn a_failure_that_the_tool_got_past_does_not_count() {
-        assert!(!sights(b"out of memory\nretrying without pipeline parallelism\n"));
-        assert!(sights(b"out of memory\nretrying without pipeline parallelism\nout of memory\n"));
+        assert!(!finds(b"out of memory\nretrying without pipeline parallelism\n"));
+        assert!(finds(b"out of memory\nretrying without pipeline parallelism\nout of memory\n"));
     }
 }

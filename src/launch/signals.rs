@@ -21,7 +21,7 @@ const NEVER_CAUGHT: [Signal; 10] =
     [SIGKILL, SIGSTOP, SIGPIPE, SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT];
 pub(super) const STOP_REQUESTS: [Signal; 4] = [SIGTERM, SIGINT, SIGHUP, SIGQUIT];
 
-/// Where the handler writes.
+/// The socket that the signal handler writes to.
 static SLOT: AtomicI32 = AtomicI32::new(-1);
 
 /// Readies the process for the time before the tool starts.

@@ -135,7 +135,7 @@ impl Supervisor {
     pub fn run(&self, program: &Program, phrases: &[&str], on_stop: impl Fn()) -> io::Result<Ending> {
         let start = Instant::now();
         // After `helper & exec vramguard …` we have children that are not ours to end.
-        let strangers = if sweep::reap(|_, _| ()) { Process::descendants(std::process::id(), &[]) } else { Vec::new() };
+        let not_ours = if sweep::reap(|_, _| ()) { Process::descendants(std::process::id(), &[]) } else { Vec::new() };
         os::adopt_orphans();
         let catching = self.mailbox.catch();
         let (keeper, link) = self.start_keeper(program, phrases)?;
@@ -144,7 +144,7 @@ impl Supervisor {
         let report = serde_json::Deserializer::from_reader(&link).into_iter().next().and_then(Result::ok);
         let Report { status, asked_to_stop, said_phrase } = report.unwrap_or_else(|| {
             // The keeper was killed, and its children are ours now.
-            sweep::sweep(&Workers::new(program, self.worker_names), self.grace, &strangers);
+            sweep::sweep(&Workers::new(program, self.worker_names), self.grace, &not_ours);
             Report { status: keeper_status, asked_to_stop: false, said_phrase: false }
         });
         drop(catching);

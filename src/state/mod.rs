@@ -1,6 +1,6 @@
 //! What outlives a launch: claims on VRAM, running servers, and learned shortfalls.
 //!
-//! All of it is a help and none of it a need: state that is missing, damaged or unwritable never stops a launch.
+//! State that is missing, damaged or unwritable never stops a launch.
 //! A model's name is stored as it is given, so callers take any secret out of it first.
 
 pub mod claims;

@@ -21,6 +21,7 @@ mod secrets;
 mod sharing;
 mod shells;
 mod status;
+mod stored;
 mod structure;
 mod supervision;
 mod support;

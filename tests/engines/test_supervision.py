@@ -71,3 +71,20 @@ def test_vram_taken_between_plan_and_load(guard, env, tmp_path):
         assert server.is_serving()
         assert server.log.count("ran out of VRAM, as other programs took 4.0 GiB") == 1, server.log
         assert not (Path(env["XDG_STATE_HOME"]) / "vramguard").exists()
+
+
+def test_a_shortfall_is_measured_and_spares_the_next_launch(guard, env):
+    [port] = free_ports(1)
+    command = [guard, "--mode", "supervise", LLAMA, *WHOLE_MODEL, "--port", port]
+    with simgpu.machine(["3060"]) as machine:
+        # A driver that takes 3.5 GiB for each process, which no estimate expects.
+        total, reserved, _, rest = simgpu.CARDS["3060"].split(" ", 3)
+        (machine.folder / "gpus").write_text(f"{total} {reserved} 3584 {rest}\n")
+        for retries in (1, 0):
+            with launch(command, machine.env | env, port) as server:
+                server.wait_until_ready()
+                wait_until(lambda: "vramguard forget" in server.log)
+                assert server.is_serving()
+                assert server.log.count("ran out of VRAM, though") == retries, server.log
+                server.process.terminate()
+                assert server.process.wait(PATIENCE) == 0

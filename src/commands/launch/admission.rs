@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(500);
 /// Headers on the network make a judgement slow, and their server should not be asked twice a second.
 const REST_PER_JUDGEMENT: u32 = 4;
 const PROGRESS: Duration = Duration::from_secs(5);
-/// About what a desktop holds for good.
+/// About what a desktop holds for good: a compositor and a browser.
 const IDLE_USE: u64 = GIB;
 
 /// Judges the command and, if it is to run, records it and claims its VRAM.

@@ -1,4 +1,4 @@
-//! The VRAM that a command will really take. A margin is room left over, so it is no part of that.
+//! The VRAM that a command will really take. The margin is left out, since the tool does not allocate it.
 
 use crate::guard::Judged;
 use crate::plan::Plan;

@@ -1,7 +1,6 @@
 //! Finds and reads the files that a command loads.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +14,7 @@ use crate::model::gguf::Replacement;
 use crate::model::hub::{CacheLayout, Hub};
 use crate::model::source::Source;
 use crate::note::Note;
+use crate::os;
 use crate::tools::{Host, ggml};
 
 pub struct Models {
@@ -109,9 +109,9 @@ fn adapters(args: &Args, build: &Build) -> Vec<Source> {
     let takes_lists = build.with_role(Role::LoraScaled).is_some_and(|flag| flag.values == 1);
     let mut sources = Vec::new();
     for given in args.all(Role::Lora).chain(args.all(Role::LoraScaled)) {
-        for item in given.value.as_bytes().split(|&byte| takes_lists && byte == b',') {
+        for item in given.value.as_encoded_bytes().split(|&byte| takes_lists && byte == b',') {
             let scale = item.iter().rposition(|&byte| takes_lists && given.role == Role::LoraScaled && byte == b':');
-            sources.push(file(OsStr::from_bytes(&item[..scale.unwrap_or(item.len())])));
+            sources.push(file(os::word(&item[..scale.unwrap_or(item.len())])));
         }
     }
     sources

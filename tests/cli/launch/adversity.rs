@@ -67,7 +67,8 @@ fn with_no_home() {
 
 #[test]
 fn with_corrupt_state_and_cache_files() {
-    let (sandbox, tool) = llama_on("4060", "error CUDA error: out of memory; exit 1 | exit 7");
+    let (sandbox, tool) = too_large();
+    sandbox.write(".local/state/vramguard/learned/llama-server-m.gguf-4912915776.json", "");
     sandbox.run(&format!("--mode supervise llama-server {TYPED}"));
     let folders = [".cache/vramguard", ".local/state/vramguard/learned", "run/vramguard"];
     let files = folders.map(|folder| fs::read_dir(sandbox.path(folder)).unwrap().next().unwrap().unwrap().path());
