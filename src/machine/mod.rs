@@ -2,6 +2,7 @@
 
 mod amd;
 mod apple;
+pub mod cards;
 mod drm;
 mod nvidia;
 mod ram;
@@ -24,7 +25,9 @@ pub struct Machine {
     pub gpus: Vec<Gpu>,
     pub ram: Option<Ram>,
     pub notes: Vec<Note>,
-    /// The GPUs come from `--vram`, not from a driver.
+    /// In bytes a second, at the modules' nominal rate.
+    pub ram_bandwidth: Option<u64>,
+    /// The GPUs come from `--vram` or `--gpu`, not from a driver.
     pub assumed: bool,
 }
 
@@ -44,6 +47,8 @@ pub struct Gpu {
     /// CUDA compute capability, as in 89 for 8.9.
     pub capability: Option<u32>,
     pub multiprocessors: Option<u32>,
+    /// Of its memory, in bytes a second, as the maker states it.
+    pub bandwidth: Option<u64>,
     /// Its memory is the system's RAM: one pool serves both.
     pub shares_ram: bool,
     /// The tool drives it through Vulkan, not its vendor's own backend.
@@ -105,15 +110,16 @@ pub enum Order {
 }
 
 impl Machine {
-    /// Asks the drivers, unless `vram` says what is free. A GPU that exists but cannot be read is an error.
+    /// Asks the drivers, unless the GPUs are `stated`. A GPU that exists but cannot be read is an error.
     ///
     /// The drivers are shut down again on return, so the caller can `exec`.
-    pub fn read(env: &Env, vram: Option<&[u64]>, ram: Option<u64>) -> Result<Self> {
+    pub fn read(env: &Env, stated: Option<&[Gpu]>, ram: Option<u64>) -> Result<Self> {
         let ram = ram.map(|available| Ram { total: available, available });
-        match vram {
-            Some(vram) => {
-                let gpus = vram.iter().enumerate().map(|(index, &free)| Gpu::assumed(index, free)).collect();
-                Ok(Self { gpus, ram, notes: Vec::new(), assumed: true })
+        match stated {
+            Some(gpus) => {
+                let numbered = |(index, gpu): (usize, &Gpu)| Gpu { id: format!("assumed-{index}"), ..gpu.clone() };
+                let gpus = gpus.iter().enumerate().map(numbered).collect();
+                Ok(Self { gpus, ram, assumed: true, ..Self::default() })
             }
             None => sensor::read_once(env, ram).map_err(|error| anyhow!("{error:#}; `--vram SIZE` says what is free")),
         }
@@ -141,9 +147,8 @@ pub fn ram_kills(env: &Env) -> Option<u64> {
 
 impl Gpu {
     /// A recent NVIDIA card. With no count of multiprocessors, it is charged the dearest runtime.
-    fn assumed(index: usize, free: u64) -> Self {
-        let id = format!("assumed-{index}");
-        Self { name: "GPU".into(), id, total: free, free, capability: Some(89), ..Self::default() }
+    pub fn of_size(free: u64) -> Self {
+        Self { name: "GPU".into(), total: free, free, capability: Some(89), ..Self::default() }
     }
 
     /// Whoever states a card means one that the build can use.

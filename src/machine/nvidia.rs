@@ -69,6 +69,7 @@ fn read_card(device: &Device, root: &Root, ram: Option<Ram>) -> Result<Vec<Gpu>>
         vendor: Vendor::Nvidia,
         capability,
         multiprocessors: cores.zip(capability).map(|(cores, capability)| cores / cores_per_multiprocessor(capability)),
+        bandwidth: bandwidth(device),
         card: Card {
             pci: device.pci_info().ok().map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device)),
             uuid: device.uuid().ok(),
@@ -83,9 +84,15 @@ fn read_card(device: &Device, root: &Root, ram: Option<Ram>) -> Result<Vec<Gpu>>
     let instances = (0..device.mig_device_count()?).filter_map(|slot| device.mig_device_by_index(slot).ok());
     let read_instance = |instance: Device| {
         let multiprocessors = instance.attributes().ok().map(|attributes| attributes.multiprocessor_count);
-        measure(&instance, Gpu { multiprocessors, ..whole.clone() }, root, ram)
+        measure(&instance, Gpu { multiprocessors, bandwidth: None, ..whole.clone() }, root, ram)
     };
     instances.map(read_instance).collect()
+}
+
+/// NVML gives the memory clock in MHz, and the bus moves its width twice in each cycle.
+fn bandwidth(device: &Device) -> Option<u64> {
+    let (bits, mhz) = (device.memory_bus_width().ok()?, device.max_clock_info(Clock::Memory).ok()?);
+    (u64::from(bits) * u64::from(mhz)).checked_mul(2 * 1_000_000 / 8).filter(|&bytes| bytes > 0)
 }
 
 fn measure(device: &Device, gpu: Gpu, root: &Root, ram: Option<Ram>) -> Result<Gpu> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Gpu, Machine, Ram, amd, apple, drm, nvidia, ram, visible};
+use super::{Gpu, Machine, Ram, amd, apple, cards, drm, nvidia, ram, visible};
 use crate::env::Env;
 use crate::note::Note;
 use crate::os::{self, Root};
@@ -54,6 +54,7 @@ impl Platform {
         gpus.sort_by(|a, b| a.card.pci.cmp(&b.card.pci));
         for gpu in &mut gpus {
             gpu.holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.pid));
+            gpu.bandwidth = gpu.bandwidth.or_else(|| cards::bandwidth(&gpu.name));
         }
         let mut notes: Vec<_> = failures.iter().map(|failure| Note::Info(format!("{failure:#}"))).collect();
         if self.root.has(nvidia::WSL_DEVICE) {
@@ -62,7 +63,7 @@ impl Platform {
                     .into(),
             ));
         }
-        Ok(Machine { gpus, ram, notes, assumed: false })
+        Ok(Machine { gpus, ram, notes, ..Machine::default() })
     }
 }
 
@@ -70,6 +71,7 @@ impl Platform {
 pub fn read_once(env: &Env, stated_ram: Option<Ram>) -> Result<Machine> {
     let mut platform = Platform::new(env);
     let mut machine = within_deadline(move || platform.read(stated_ram))?;
+    machine.ram_bandwidth = ram::bandwidth(&Root::new(env));
     machine.notes.extend(visible::order_note(&machine.gpus, env));
     machine.notes.extend(visible::hidden_note(&machine.gpus, env));
     Ok(machine)

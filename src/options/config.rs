@@ -17,7 +17,7 @@ use crate::{files, watch};
 const SIZE_LIMIT: u64 = MIB;
 const MAX_PROBLEMS: usize = 10;
 /// These are needed to find the model, so a model's section comes too late for them.
-const BEFORE_THE_MODEL: [&str; 6] = ["tool", "model", "num-ctx", "vram", "ram", "measure"];
+const BEFORE_THE_MODEL: [&str; 7] = ["tool", "model", "num-ctx", "gpu", "vram", "ram", "measure"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {

@@ -11,6 +11,7 @@ pub use config::Config;
 pub use settings::{Assignment, SETTINGS, Setting, Shape};
 
 use crate::env::Env;
+use crate::machine::Gpu;
 use crate::plan::Policy;
 use crate::tools::Measure;
 use crate::watch;
@@ -19,8 +20,11 @@ use crate::watch;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub policy: Policy,
-    pub vram: Option<Vec<u64>>,
+    /// The GPUs that `--gpu` and `--vram` describe.
+    pub vram: Option<Vec<Gpu>>,
     pub ram: Option<u64>,
+    /// In bytes a second.
+    pub ram_bandwidth: Option<u64>,
     /// One of the names in `tools::TOOLS`.
     pub tool: Option<String>,
     /// Where the real tool is, in place of a search of `PATH`.
@@ -45,6 +49,7 @@ impl Default for Options {
             policy: Policy::default(),
             vram: None,
             ram: None,
+            ram_bandwidth: None,
             tool: None,
             path: None,
             models: Vec::new(),

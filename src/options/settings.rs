@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Mode, Options, values};
+use crate::machine::cards;
 use crate::plan::Keep;
 use crate::tools::Measure;
 use crate::{duration, size};
@@ -104,13 +105,22 @@ pub static SETTINGS: &[Setting] = &[
         set: |options, text| values::cache_floor(text).map(|kind| options.policy.min_cache = kind),
     },
     Setting {
+        name: "gpu",
+        shape: Shape::List("CARD,…"),
+        choices: || cards::short_names().map(String::from).collect(),
+        summary: "Plan for these idle cards, as in 4090 or 8xh100, and ask no driver",
+        details: "Each brings its free memory, capability and bandwidth. The RAM check is skipped unless --ram is \
+                  given too.",
+        set: |options, text| values::cards(text).map(|gpus| options.vram = Some(gpus)),
+    },
+    Setting {
         name: "vram",
         shape: Shape::List("SIZE,…"),
         choices: Vec::new,
         summary: "Assume this much free VRAM on each GPU, and ask no driver",
         details: "This is free memory, not a card's size: an idle 8 GB card has about 7.7G. It assumes recent NVIDIA \
-                  cards, and skips the RAM check unless --ram is given too.",
-        set: |options, text| values::gpu_sizes(text).map(|sizes| options.vram = Some(sizes)),
+                  cards unless --gpu names them, and skips the RAM check unless --ram is given too. 8x80G is eight.",
+        set: |options, text| values::gpu_sizes(text, options.vram.as_deref()).map(|gpus| options.vram = Some(gpus)),
     },
     Setting {
         name: "ram",
@@ -119,6 +129,15 @@ pub static SETTINGS: &[Setting] = &[
         summary: "Assume this much free RAM",
         details: "Otherwise it is what the system has available, within any cgroup limit.",
         set: |options, text| size::parse(text).map(|bytes| options.ram = Some(bytes)),
+    },
+    Setting {
+        name: "ram-speed",
+        shape: Shape::Value("GB/S"),
+        choices: Vec::new,
+        summary: "The RAM's nominal bandwidth, for predicting speed",
+        details: "Two channels of DDR4-3200 are 51, and of DDR5-6000 96. Otherwise it comes from the firmware's list \
+                  of modules, or 64 is assumed.",
+        set: |options, text| values::bandwidth(text).map(|bytes| options.ram_bandwidth = Some(bytes)),
     },
     Setting {
         name: "measure",

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
+use crate::machine::{Gpu, cards};
 use crate::plan::{Keep, Margin};
 use crate::request::{CacheType, MAX_CONTEXT, MAX_SLOTS};
 use crate::size;
@@ -10,6 +11,8 @@ use crate::tools::TOOLS;
 
 const MAX_MARGIN: f64 = 10.0;
 const MAX_GPUS: usize = 64;
+/// Above any RAM, and below the MT/s that could be mistaken for it.
+const MAX_GB_PER_SECOND: f64 = 1500.0;
 const CACHE_FLOORS: [CacheType; 3] = [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0];
 
 pub fn margin(text: &str) -> Result<Margin> {
@@ -46,10 +49,50 @@ pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-pub fn gpu_sizes(text: &str) -> Result<Vec<u64>> {
-    let sizes = text.split(',').map(size::parse).collect::<Result<Vec<_>>>()?;
-    ensure!(sizes.len() <= MAX_GPUS, "more than the limit of {MAX_GPUS} GPUs");
-    Ok(sizes)
+/// Each size is what is free on one of the `named` cards, if they are as many and large enough.
+pub fn gpu_sizes(text: &str, named: Option<&[Gpu]>) -> Result<Vec<Gpu>> {
+    let sizes = each_gpu(text, size::parse)?;
+    let holds = |(card, &free): (&Gpu, &u64)| card.bandwidth.is_some() && free <= card.total - card.reserved;
+    Ok(match named.filter(|cards| cards.len() == sizes.len() && cards.iter().zip(&sizes).all(holds)) {
+        Some(cards) => cards.iter().zip(sizes).map(|(card, free)| Gpu { free, ..card.clone() }).collect(),
+        None => sizes.into_iter().map(Gpu::of_size).collect(),
+    })
+}
+
+pub fn cards(text: &str) -> Result<Vec<Gpu>> {
+    const SUGGESTIONS: usize = 3;
+    each_gpu(text, |name| {
+        cards::idle(name).with_context(|| {
+            let likeness = |known: &&str| strsim::jaro_winkler(&cards::plain_name(name), known);
+            let mut known: Vec<_> = cards::short_names().collect();
+            known.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+            let nearest = known[..SUGGESTIONS].join(", ");
+            format!("`{name}` is not a known card; the nearest are {nearest}, and `--vram SIZE` describes any other")
+        })
+    })
+}
+
+/// A list in which `4xITEM` stands for four of them.
+fn each_gpu<T: Clone>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    for item in text.split(',').map(str::trim) {
+        // No count has four digits, as the start of `7900xtx` has.
+        let counted = item.split_once(['x', 'X', '×']).filter(|(count, _)| count.trim().len() < 4);
+        let counted = counted.and_then(|(count, rest)| Some((count.trim().parse().ok()?, rest.trim())));
+        let (count, name) = counted.unwrap_or((1, item));
+        ensure!(count > 0, "`{item}` names no GPU");
+        ensure!(count <= MAX_GPUS - all.len(), "more than the limit of {MAX_GPUS} GPUs");
+        all.extend(std::iter::repeat_n(parse(name)?, count));
+    }
+    Ok(all)
+}
+
+/// `96` or `96 GB/s`.
+pub fn bandwidth(text: &str) -> Result<u64> {
+    let number = text.to_ascii_lowercase().trim_end_matches("gb/s").trim().parse::<f64>();
+    let gb = number.ok().filter(|gb| (1.0..=MAX_GB_PER_SECOND).contains(gb));
+    gb.map(|gb| (gb * cards::GB as f64) as u64)
+        .with_context(|| format!("`{text}` is not a number of GB/s from 1 to {MAX_GB_PER_SECOND}"))
 }
 
 /// `none` lets an option undo a variable or the config.
@@ -124,6 +167,6 @@ mod tests {
             assert!(margin(text).is_err() && tokens(text).is_err() && seconds(text).is_err(), "{text}");
         }
         assert!(margin("0.9").is_err() && margin("15").is_err() && tokens("0").is_err());
-        assert!(gpu_sizes(&["1G"; MAX_GPUS + 1].join(",")).is_err());
+        assert!(gpu_sizes(&["1G"; MAX_GPUS + 1].join(","), None).is_err());
     }
 }

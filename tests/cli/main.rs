@@ -3,6 +3,7 @@
 mod alerts;
 mod asking;
 mod builds;
+mod cards;
 mod check;
 mod config;
 mod estimate;

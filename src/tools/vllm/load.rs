@@ -50,7 +50,8 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
     let workload =
         Paged::new(architecture.clone(), &model.weights, engine.clone(), &placement.gpus, placement.first_rank);
 
-    let assumed = machine.assumed;
+    // A card that `--gpu` names has a bandwidth, and its real size.
+    let assumed = machine.assumed && machine.gpus.iter().any(|gpu| gpu.bandwidth.is_none());
     let launch = Launch {
         flags: &flags,
         model: architecture,

@@ -1,0 +1,45 @@
+//! `--gpu`: cards by name.
+
+use serde_json::Value;
+
+use crate::support::Sandbox;
+use crate::support::gguf::Gguf;
+
+fn gpus(sandbox: &Sandbox, options: &str) -> Vec<Value> {
+    Gguf::llama_8b().write(sandbox.path("m.gguf"));
+    let report = sandbox.run(&format!("check --format json {options} llama-server -m m.gguf -c 4096")).json();
+    report["asked"]["gpus"].as_array().unwrap().clone()
+}
+
+#[test]
+fn a_named_card_is_judged_as_the_driver_would_show_it() {
+    for card in ["4060", "3090", "h100"] {
+        let read = gpus(&Sandbox::with_cards(&[card]), "");
+        assert_eq!(gpus(&Sandbox::new(), &format!("--gpu {card}")), read, "{card}");
+    }
+}
+
+#[test]
+fn counts_and_sizes_combine_with_names() {
+    let shown = |options| {
+        let show =
+            |gpu: &Value| format!("{} {}", gpu["name"].as_str().unwrap(), gpu["free_bytes"].as_u64().unwrap() >> 20);
+        gpus(&Sandbox::new(), options).iter().map(show).collect::<Vec<_>>().join(", ")
+    };
+    assert_eq!(shown("--gpu 2xT4,rtx3090"), "Tesla T4 14912, Tesla T4 14912, RTX 3090 24256");
+    assert_eq!(shown("--gpu 7900xtx"), "Radeon RX 7900 XTX 24560");
+    assert_eq!(shown("--vram 2x8G"), "GPU 8192, GPU 8192");
+    assert_eq!(shown("--vram 9G --gpu 3060"), "RTX 3060 9216");
+}
+
+#[test]
+fn a_wrong_card_or_count_is_named() {
+    for (value, message) in [
+        ("4095", "`4095` is not a known card; the nearest are 4090"),
+        ("0x4090", "`0x4090` names no GPU"),
+        ("64xl4,t4", "more than the limit of 64 GPUs"),
+    ] {
+        let run = Sandbox::new().run(&format!("check --gpu {value} llama-server"));
+        assert!(run.stderr.contains(message) && run.status == Some(2), "{run}");
+    }
+}
