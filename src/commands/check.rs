@@ -23,6 +23,9 @@ pub fn run(guard: &Guard, format: Format) -> ExitCode {
     match (format, &judgement) {
         (Format::Json, _) => terminal::print_json(&json::Report::new(&guard.typed, guard.tool, &judgement)),
         (Format::Text, Judgement::Judged(judged)) => print(&breakdown::tables(judged), &lines),
+        (Format::Text, Judgement::Router(router)) if !router.models.is_empty() => {
+            print(&results::table(&router.models), &lines)
+        }
         (Format::Text, _) => print("", &lines),
     }
     conclude(Verdict::of(&judgement), &lines, guard.env)
@@ -60,9 +63,10 @@ pub fn dry_run(guard: &Guard) -> ExitCode {
     report::tell(guard, &judgement, Occasion::DryRun);
     let command = match &judgement {
         Judgement::Judged(judged) if judged.is_refused() => return Failure::REFUSED.into(),
-        Judgement::Judged(judged) if judged.is_binding() => &judged.rewrite.command,
-        _ => &guard.typed,
+        Judgement::Judged(judged) if judged.is_binding() => Some(judged.rewrite.command.clone()),
+        Judgement::Router(router) => super::launch::router::prepare(guard, router),
+        _ => None,
     };
-    terminal::print_bytes(&[command.shell_line().as_slice(), b"\n"].concat());
+    terminal::print_bytes(&[command.as_ref().unwrap_or(&guard.typed).shell_line().as_slice(), b"\n"].concat());
     ExitCode::SUCCESS
 }

@@ -4,15 +4,16 @@ pub mod changes;
 mod hints;
 mod named;
 mod quants;
+mod router;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
-use std::slice;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
 pub use self::named::Named;
+pub use self::router::JudgedRouter;
 use crate::command::CommandLine;
 use crate::env::Env;
 use crate::launch::find;
@@ -26,7 +27,7 @@ use crate::size::Size;
 use crate::state::claims::Claims;
 use crate::state::learned::Learned;
 use crate::tools::argparse::python;
-use crate::tools::{Host, Job, Resolved, Rewrite, TOOLS, Tool};
+use crate::tools::{Host, Job, Resolved, Rewrite, TOOLS, Tool, llama};
 use crate::uv;
 
 pub struct Guard<'a> {
@@ -56,6 +57,7 @@ pub enum Judgement {
     Loaded(String),
     Unknown(anyhow::Error),
     Judged(Box<Judged>),
+    Router(Box<JudgedRouter>),
 }
 
 pub struct Judged {
@@ -81,7 +83,8 @@ impl<'a> Guard<'a> {
         let tool = named.as_deref().and_then(Tool::named).or_else(|| Tool::of(&typed));
         let mut options = sources.resolve(tool.map(|tool| tool.name), &[]);
         // The config's path is that of the tool, and cannot stand in for a program that starts it.
-        if python::target(&typed).is_some() || uv::Run::of(&typed).is_some() {
+        let is_another_program = options.path.as_ref().is_some_and(|path| llama::rejects_verb(&typed, path));
+        if is_another_program || python::target(&typed).is_some() || uv::Run::of(&typed).is_some() {
             options.path = None;
         }
         let executable = find::executable(&typed, options.path.as_deref(), env);
@@ -115,7 +118,12 @@ impl<'a> Guard<'a> {
         Ok(match (tool.resolve)(&self.typed, &host)? {
             Resolved::NoModel => Judgement::NoModel,
             Resolved::AlreadyLoaded(name) => Judgement::Loaded(name),
-            Resolved::Job(job) => Judgement::Judged(Box::new(self.judge_job(tool, job, reading.get()?, circumstances))),
+            Resolved::Job(job) => {
+                Judgement::Judged(Box::new(self.judge_job(tool, &self.typed, None, job, reading.get()?, circumstances)))
+            }
+            Resolved::Router(router) => {
+                Judgement::Router(Box::new(self.judge_router(tool, router, reading.get()?, circumstances)?))
+            }
         })
     }
 
@@ -130,9 +138,18 @@ impl<'a> Guard<'a> {
         })
     }
 
-    fn judge_job(&self, tool: &'static Tool, job: Job, machine: &Machine, circumstances: &Circumstances) -> Judged {
+    /// `alias` is what a router calls the model.
+    fn judge_job(
+        &self,
+        tool: &'static Tool,
+        typed: &CommandLine,
+        alias: Option<&String>,
+        job: Job,
+        machine: &Machine,
+        circumstances: &Circumstances,
+    ) -> Judged {
         let options_for = |names: &[String]| self.sources.resolve(Some(tool.name), names);
-        let options = options_for(slice::from_ref(&job.model));
+        let options = options_for(&Vec::from_iter(alias.into_iter().chain([&job.model]).cloned()));
         let policies = match &job.loads {
             Loads::One(_) => vec![options.policy.clone()],
             Loads::Shared(shared) => shared.models.iter().map(|model| options_for(&model.names).policy).collect(),
@@ -145,7 +162,7 @@ impl<'a> Guard<'a> {
             decide(&job.loads, terms, &learned);
         let rewrite = match &outcome {
             Ok(plan) if !plan.changes.is_empty() => job.writer.write(plan),
-            _ => Rewrite { command: self.typed.clone(), ..Rewrite::default() },
+            _ => Rewrite { command: typed.clone(), ..Rewrite::default() },
         };
         let notes = machine.notes.iter().cloned().chain(on_learned).collect();
         let mut judged =

@@ -10,6 +10,7 @@ mod policy;
 mod share;
 mod shared;
 mod split;
+mod together;
 
 pub use budget::{Budget, Demand};
 pub use change::{Change, Outcome, Plan, Refusal};
@@ -17,6 +18,7 @@ pub use decision::{Decision, Terms};
 pub use knob::Knob;
 pub use policy::{Keep, Margin, Policy};
 pub use shared::{Fate, Forecast, Outlook};
+pub use together::{Tenant, most_together, smallest_together};
 
 use crate::request::{Request, Settings, Usage};
 

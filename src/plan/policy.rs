@@ -77,7 +77,7 @@ pub enum Keep {
     Graphs,
     Layers,
     Share,
-    /// How many models Ollama keeps loaded
+    /// How many models Ollama or a router keeps loaded
     Models,
     All,
 }

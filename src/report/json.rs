@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::summary::{self, Occasion};
-use super::{Verdict, results};
+use super::{Verdict, results, router};
 use crate::command::CommandLine;
 use crate::guard::changes::{self, Change};
 use crate::guard::{Judged, Judgement, Named};
@@ -76,6 +76,15 @@ impl Report {
     }
 
     pub fn new(typed: &CommandLine, tool: Option<&Tool>, judgement: &Judgement) -> Self {
+        if let Judgement::Router(judged) = judgement {
+            return Self {
+                verdict: Verdict::of(judgement),
+                changes: router::change(judged).into_iter().collect(),
+                notes: router::notes(judged).map(summary::label).collect(),
+                results: Some(named_reports(&judged.models)),
+                ..Self::new(&judged.command, tool, &Judgement::NoModel)
+            };
+        }
         let judged = if let Judgement::Judged(judged) = judgement { Some(judged.as_ref()) } else { None };
         let command =
             secrets::hidden(judged.map_or(typed, |judged| &judged.rewrite.command), &Tool::secret_flags(tool));

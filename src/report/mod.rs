@@ -4,6 +4,7 @@ pub mod annotation;
 pub mod breakdown;
 pub mod json;
 pub mod results;
+pub mod router;
 mod subject;
 pub mod summary;
 
@@ -42,6 +43,7 @@ impl Verdict {
         match judgement {
             Judgement::NoModel | Judgement::Loaded(_) => Self::Fits,
             Judgement::Unknown(_) => Self::Unknown,
+            Judgement::Router(judged) => router::verdict(judged),
             Judgement::Judged(judged) if judged.rejection().is_some() => Self::Refused,
             Judgement::Judged(judged) if judged.fits_as_typed() => Self::Fits,
             Judgement::Judged(judged) if judged.outcome.is_ok() => Self::Adjusted,

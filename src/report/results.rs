@@ -1,7 +1,7 @@
 //! Several named results: a table for `check`, and a line for each one that a launch should mention.
 
 use super::summary::{self, Occasion};
-use super::{Verdict, subject};
+use super::{Verdict, router, subject};
 use crate::guard::{Judged, Judgement, Named, changes};
 use crate::note::Note;
 use crate::size::Size;
@@ -15,7 +15,7 @@ pub fn worst(results: &[Named]) -> Verdict {
 
 /// A row for each result, with the figures of its plan.
 pub fn table(results: &[Named]) -> String {
-    let rows: Vec<_> = [TITLES.map(String::from)].into_iter().chain(results.iter().map(row)).collect();
+    let rows: Vec<_> = [TITLES.map(String::from)].into_iter().chain(results.iter().flat_map(rows)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let [names, verdicts, needs, contexts, layers] = std::array::from_fn(width);
     let mut text = String::new();
@@ -27,6 +27,19 @@ pub fn table(results: &[Named]) -> String {
         text += &format!("{style}{}{style:#}\n", line.trim_end());
     }
     text
+}
+
+/// A router is followed by its models.
+fn rows(result: &Named) -> Vec<[String; 6]> {
+    let mut rows = vec![row(result)];
+    if let Judgement::Router(router) = &result.judgement {
+        rows[0][5] = router::change(router).map(|change| change.to_string()).unwrap_or_default();
+        for mut model in router.models.iter().map(row) {
+            model[0] = format!("{}/{}", rows[0][0], model[0]);
+            rows.push(model);
+        }
+    }
+    rows
 }
 
 fn row(result: &Named) -> [String; 6] {
@@ -64,6 +77,7 @@ fn lines_of(result: &Named, occasion: Occasion) -> Vec<String> {
         Judgement::Judged(judged) => judged,
         Judgement::Unknown(cause) if occasion == Occasion::Check => return vec![format!("cannot check it: {cause:#}")],
         Judgement::Unknown(cause) => return vec![format!("left as it is, unchecked: {cause:#}")],
+        Judgement::Router(judged) => return router::lines(judged, occasion),
         _ => return Vec::new(),
     };
     if judged.options.verbose || (occasion == Occasion::Check && judged.outcome.is_err()) {

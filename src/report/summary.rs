@@ -22,6 +22,7 @@ pub fn lines(name: &str, judgement: &Judgement, occasion: Occasion) -> Vec<Strin
         (Judgement::NoModel | Judgement::Loaded(_), _) => Vec::new(),
         (Judgement::Unknown(cause), Occasion::Check) => vec![format!("cannot check {name}: {cause:#}")],
         (Judgement::Unknown(cause), _) => vec![format!("running {name} as typed, unchecked: {cause:#}")],
+        (Judgement::Router(router), _) => super::router::lines(router, occasion),
         (Judgement::Judged(judged), _) => {
             let quiet = judged.options.quiet && occasion != Occasion::Check;
             let verdict = match &judged.outcome {

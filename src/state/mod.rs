@@ -1,10 +1,11 @@
-//! What outlives a launch: claims on VRAM, running servers, and learned shortfalls.
+//! What outlives a launch: claims on VRAM, running servers, generated presets, and learned shortfalls.
 //!
 //! State that is missing, damaged or unwritable never stops a launch.
 //! A model's name is stored as it is given, so callers take any secret out of it first.
 
 pub mod claims;
 pub mod learned;
+pub mod presets;
 pub mod servers;
 
 use std::path::Path;

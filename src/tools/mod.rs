@@ -9,6 +9,7 @@ pub mod llama;
 pub mod lm_studio;
 pub mod ollama;
 pub mod probe;
+mod router;
 pub mod vllm;
 
 use std::path::PathBuf;
@@ -16,12 +17,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 pub use host::{Host, Measure};
 
+pub use self::router::{RoutedModel, Router, RouterRewrite, RouterWriter};
 use crate::command::CommandLine;
 use crate::note::Note;
 use crate::plan::{Outlook, Plan};
 use crate::request::{Loads, Settings};
 
-pub static TOOLS: [&Tool; 5] = [&llama::TOOL, &ollama::TOOL, &kobold::TOOL, &vllm::TOOL, &lm_studio::TOOL];
+pub static TOOLS: [&Tool; 7] =
+    [&llama::TOOL, &llama::CHAT, &llama::UNIFIED, &ollama::TOOL, &kobold::TOOL, &vllm::TOOL, &lm_studio::TOOL];
 
 pub struct Tool {
     /// The usual command. It also names the tool in `--tool`, the config, aliases and shims.
@@ -73,6 +76,7 @@ pub enum Resolved {
     /// It is a client's, and the model of this name is wholly on the GPU already.
     AlreadyLoaded(String),
     Job(Job),
+    Router(Router),
 }
 
 /// A command that loads a model, understood.

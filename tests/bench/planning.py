@@ -175,6 +175,15 @@ def other_tools(bench: Bench) -> None:
         bench.hold(f"{tool}, 8B model", bench.ms(command)[0], "ms", most=10)
 
 
+def router(bench: Bench) -> None:
+    (folder := bench.scratch / "routed").mkdir()
+    for i in range(20):
+        synthetic(layers=20 + i).write(folder / f"model-{i}.gguf")
+    command = bench.plan(SERVER, "--models-dir", folder, "-c", "32768")
+    bench.mb(command)
+    bench.hold("A router of 20 models", bench.ms(command, runs=6)[0], "ms", most=80)
+
+
 def four_cards(bench: Bench) -> None:
     command = bench.plan(SERVER, "-m", LAB / "models/qwen3-next-80b-Q4_K_M.gguf", "-c", "131072", "-ngl", "99")
     bench.mb(command)
@@ -186,7 +195,7 @@ def main() -> int:
     parser.add_argument("--guard", default=str(ROOT / "target/release/vramguard"))
     guard = parser.parse_args().guard
     missed = 0
-    groups = [(["4060"], [eight_b, shim, growth, other_tools]), (["3060", "3060", "4060", "4060"], [four_cards])]
+    groups = [(["4060"], [eight_b, shim, growth, other_tools, router]), (["3060", "3060", "4060", "4060"], [four_cards])]
     for cards, cases in groups:
         with simgpu.machine(cards) as box, tempfile.TemporaryDirectory() as scratch:
             bench = Bench(guard, Path(scratch), box.env)

@@ -316,9 +316,9 @@ fn a_launch_that_waits_asks_the_hub_once() {
 }
 
 #[test]
-fn a_repository_with_a_preset_is_a_router_and_runs_as_typed() {
+fn an_older_build_runs_a_repository_with_a_preset_as_typed() {
     let (mut sandbox, _server) = with_hub(|_| listing(&["m-Q4_K_M.gguf", "preset.ini"]));
     let tool = FakeTool::install(&mut sandbox, "llama-server");
-    assert_snapshot!(sandbox.run("llama-server -hf org/model").stderr, @"vramguard: running llama-server as typed, unchecked: org/model has a preset.ini, so it starts as a router and loads on demand");
+    assert_snapshot!(sandbox.run("llama-server -hf org/model").stderr, @"vramguard: running llama-server as typed, unchecked: org/model has a preset.ini, which chooses the model");
     assert_eq!(tool.runs(), ["-hf org/model"]);
 }

@@ -220,8 +220,7 @@ fn without_a_gpu_the_plan_is_made_against_ram() {
 fn the_newest_release_reads_its_config_file_however_it_was_saved() {
     let sandbox = Sandbox::new();
     Gguf::llama_8b().write(sandbox.path("m.gguf"));
-    let text =
-        "\u{feff}ctx-size = 2048 ; short\r\n[other]\r\nc = 1\r\n[*]\r\nLLAMA_ARG_N_PARALLEL=2\r\nnkvo = true\r\n";
+    let text = "\u{feff}version = 1\r\nctx-size = 2048 ; short\r\n[other]\r\nc = 1\r\n[*]\r\nLLAMA_ARG_N_PARALLEL=2\r\nnkvo = true\r\n";
     sandbox.write(".config/llama.cpp/config.ini", text);
     let estimate = sandbox.run("check --format json --vram 24G llama serve -m m.gguf").json()["asked"].take();
     assert_eq!([&estimate["context"], &estimate["slots"], &estimate["gpus"][0]["kv_bytes"]], [2048, 2, 0]);
@@ -255,7 +254,8 @@ fn what_cannot_be_judged_runs_as_typed_after_one_line() {
     ];
     let said: String = cases.iter().map(|flags| sandbox.run(&format!("llama-server {flags}")).stderr).collect();
     assert_snapshot!(said, @"
-    vramguard: running llama-server as typed, unchecked: no model is named, so it starts as a router and loads on demand
+    vramguard: a router with no models yet
+    vramguard: note: a model that is added later runs unchecked until the router is restarted
     vramguard: running llama-server as typed, unchecked: absent.gguf: No such file or directory (os error 2)
     vramguard: running llama-server as typed, unchecked: page.gguf: not a GGUF file
     vramguard: running llama-server as typed, unchecked: `-c` lacks its value

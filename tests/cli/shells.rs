@@ -36,7 +36,7 @@ fn installing_twice_and_removing_twice_leaves_nothing() {
     assert_snapshot!(first, @r#"
     exit 0
     --- stderr
-    vramguard: shims in ~/.local/share/vramguard/shims: llama-server, ollama, koboldcpp, vllm, lms
+    vramguard: shims in ~/.local/share/vramguard/shims: llama-server, llama-cli, llama, ollama, koboldcpp, vllm, lms
     vramguard: warning: that folder is not on PATH
     vramguard: hint: end your profile with: export PATH=~/.local/share/vramguard/shims:"$PATH"
     "#);
@@ -46,10 +46,10 @@ fn installing_twice_and_removing_twice_leaves_nothing() {
         fs::read_link(sandbox.path(".local/share/vramguard/shims/vllm")).unwrap(),
         sandbox.path("bin/vramguard")
     );
-    assert_snapshot!(sandbox.run("shims remove"), @r"
+    assert_snapshot!(sandbox.run("shims remove"), @"
     exit 0
     --- stderr
-    vramguard: removed from ~/.local/share/vramguard/shims: llama-server, ollama, koboldcpp, vllm, lms
+    vramguard: removed from ~/.local/share/vramguard/shims: llama-server, llama-cli, llama, ollama, koboldcpp, vllm, lms
     ");
     assert_snapshot!(sandbox.run("shims remove"), @r"
     exit 0
@@ -64,10 +64,10 @@ fn another_file_is_never_replaced_or_removed() {
     let sandbox = Sandbox::new();
     let real = sandbox.write("bin/ollama", "the real one");
     symlink("unmounted/vllm", sandbox.path("bin/vllm")).unwrap();
-    assert_snapshot!(sandbox.run("shims install --dir bin"), @r"
+    assert_snapshot!(sandbox.run("shims install --dir bin"), @"
     exit 1
     --- stderr
-    vramguard: shims in ~/bin: llama-server, koboldcpp, lms
+    vramguard: shims in ~/bin: llama-server, llama-cli, llama, koboldcpp, lms
     vramguard: ~/bin/ollama is not a shim, and was left alone; choose another folder with --dir
     vramguard: ~/bin/vllm is not a shim, and was left alone; choose another folder with --dir
     ");
@@ -89,10 +89,12 @@ fn list_says_what_defeats_a_shim_and_install_mends_a_broken_one() {
     vramguard: hint: end your profile with: export PATH='~/my shims':"$PATH"
     "#);
     symlink("/moved/vramguard", sandbox.path("my shims/lms")).unwrap();
-    assert_snapshot!(sandbox.run("shims list --dir 'my shims'"), @r"
+    assert_snapshot!(sandbox.run("shims list --dir 'my shims'"), @"
     exit 0
     --- stdout
     llama-server  in effect, for ~/bin/llama-server
+    llama-cli     no shim
+    llama         no shim
     ollama        in effect, but the tool is not on PATH
     koboldcpp     no shim
     vllm          not in effect: ~/venv/vllm comes first on PATH

@@ -6,6 +6,7 @@ mod footprint;
 mod learning;
 mod observer;
 mod recovery;
+pub mod router;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -35,7 +36,7 @@ pub fn bypass(typed: &CommandLine, env: &Env) -> ExitCode {
 fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
     let explain = || find::locate(&guard.typed, guard.options.path.as_deref(), guard.env);
     let typed = nesting::descend(guard.executable.clone().map_or_else(explain, Ok)?, &guard.typed, guard.env)?;
-    let launch = Launch { guard, typed, behaviour: behaviour(guard) };
+    let mut launch = Launch { guard, typed, behaviour: behaviour(guard) };
     if find::is_guard(&guard.typed) || nesting::is_checked(launch.tool(), &guard.typed, guard.env) {
         return Err(launch.typed.exec());
     }
@@ -46,6 +47,10 @@ fn launch(guard: &Guard) -> Result<ExitCode, Failure> {
     let judged = match judgement {
         Judgement::NoModel if !launch.behaviour.loads_later => return Err(launch.typed.exec()),
         Judgement::NoModel | Judgement::Loaded(_) | Judgement::Unknown(_) => None,
+        Judgement::Router(judged) => {
+            router::adopt(&mut launch, &judged);
+            None
+        }
         Judgement::Judged(judged) if judged.is_refused() => return Ok(Failure::REFUSED.into()),
         Judgement::Judged(judged) => Some(judged),
     };

@@ -36,7 +36,8 @@ pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
     );
     let judged = match guard.judge(&Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() }) {
         Judgement::Judged(judged) => Some(judged),
-        Judgement::NoModel | Judgement::Loaded(_) => None,
+        // A model that is added to a router later can need any amount of memory.
+        Judgement::NoModel | Judgement::Loaded(_) | Judgement::Router(_) => None,
         Judgement::Unknown(cause) => {
             say(format!("warning: the unit has no MemoryMax, for lack of an estimate: {cause:#}"));
             None

@@ -62,6 +62,14 @@ pub struct Engine {
     pub caps_slot_context: bool,
     /// Without a model, it starts as a router.
     pub routes: bool,
+    /// A router's preset can have a `[*]`.
+    pub presets_have_shared_section: bool,
+    /// In a section's name, the quant after a colon is written as a cached model's is.
+    pub normalises_preset_names: bool,
+    /// A subfolder of `--models-dir` supplies a draft.
+    pub router_finds_drafts: bool,
+    /// `-hf` starts a router if the repository has a `preset.ini`.
+    pub routes_repositories: bool,
     /// `--fit-target` takes a margin for each GPU.
     pub fit_target_per_gpu: bool,
     /// `--fit` leaves `-c 0` at the trained length. Before, it took it for unset.
@@ -110,6 +118,10 @@ impl Engine {
             automatic_slots: build >= 7126,
             caps_slot_context: build >= 7126,
             routes: build >= 7423,
+            presets_have_shared_section: build >= 7880,
+            normalises_preset_names: build >= 11669,
+            router_finds_drafts: build >= 11669,
+            routes_repositories: build >= 11669,
             fit_target_per_gpu: build >= 7880,
             fit_keeps_zero_context: build >= 8646,
             shares_hub_cache: build >= 8646,

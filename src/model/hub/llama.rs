@@ -72,7 +72,16 @@ impl Hub {
         name.map(|name| repo.file(&name)).transpose()
     }
 
-    fn llama_repo(&self, id: &str, layout: CacheLayout) -> Result<Repo> {
+    /// The `preset.ini` that makes a router of `-hf`. A cached model spares the network.
+    pub fn preset(&self, named: &str) -> Result<Option<Source>> {
+        let repo = self.llama_repo(id_and_quant(named).0, CacheLayout::Snapshots)?;
+        let has_preset = |names: &[String]| names.iter().any(|name| name == PRESET);
+        let cached = repo.cached_files();
+        let is_router = has_preset(&cached) || (models(&cached).next().is_none() && has_preset(&repo.listed_files()?));
+        is_router.then(|| repo.file(PRESET)).transpose()
+    }
+
+    pub(super) fn llama_repo(&self, id: &str, layout: CacheLayout) -> Result<Repo> {
         let endpoint = self.env.text("MODEL_ENDPOINT").or_else(|| self.env.text("HF_ENDPOINT"));
         let repo = Repo::new(self.client(endpoint), id, None)?;
         Ok(match layout {
@@ -122,8 +131,7 @@ fn choose(repo: &Repo, named: &str, quant: Option<&str>, file: Option<&str>) -> 
         Some(Choice { projector: companion(names, model, "mmproj").cloned(), model: model.clone() })
     };
     let without_preset = |names: Vec<String>| {
-        let is_router = names.iter().any(|name| name == PRESET);
-        ensure!(!is_router, "{named} has a {PRESET}, so it starts as a router and loads on demand");
+        ensure!(!names.iter().any(|name| name == PRESET), "{named} has a {PRESET}, which chooses the model");
         Ok(names)
     };
     let cached = without_preset(repo.cached_files())?;
@@ -148,7 +156,7 @@ fn missing(named: &str, names: &[String], file: Option<&str>) -> String {
     }
 }
 
-fn models(names: &[String]) -> impl Iterator<Item = &String> {
+pub(super) fn models(names: &[String]) -> impl Iterator<Item = &String> {
     names.iter().filter(|name| {
         let file_name = name.rsplit('/').next().unwrap_or_default();
         let is_first = Shard::named(name).is_none_or(|shard| shard.number == 1);

@@ -1,5 +1,6 @@
 //! Hugging Face repositories and model URLs: the local caches first, then the network.
 
+mod cached;
 mod client;
 mod fetched;
 mod folders;
@@ -11,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Result;
+pub use cached::quant_tag;
 use client::{Client, Deadline};
 use fetched::Fetched;
 pub use llama::CacheLayout;

@@ -52,12 +52,8 @@ impl Args {
     }
 
     fn add_config_entry(&mut self, build: &Build, key: &str, value: &str) {
-        let by_name = |flag: &Flag| flag.names.iter().find(|name| name.trim_start_matches('-') == key).cloned();
-        for flag in &build.flags {
-            let by_variable = || flag.names.first().filter(|_| flag.env.as_deref() == Some(key)).cloned();
-            if let Some(name) = by_name(flag).or_else(by_variable) {
-                self.add_text(flag, &name, key, value.as_ref(), Place::ConfigFile);
-            }
+        if let Some((flag, name)) = build.flag_of_key(key) {
+            self.add_text(flag, name, key, value.as_ref(), Place::ConfigFile);
         }
     }
 
@@ -87,7 +83,7 @@ impl Args {
     /// Returns how many arguments the flag at `at` takes up. What the build does not list is left for it to judge.
     fn add_argument(&mut self, build: &Build, arguments: &[OsString], at: usize) -> Result<usize> {
         let typed = arguments[at].to_string_lossy();
-        let name = if typed.starts_with("--") { typed.replace('_', "-") } else { typed.to_string() };
+        let name = flag_name(&arguments[at]);
         let flag = build.flag(&name);
         let span = at..at + 1 + flag.map_or(0, |flag| flag.values);
         ensure!(span.end <= arguments.len(), "`{typed}` lacks its value");
@@ -155,12 +151,18 @@ impl std::fmt::Display for Given {
     }
 }
 
+/// llama-server takes `--ctx_size` for `--ctx-size`.
+pub fn flag_name(argument: &OsStr) -> String {
+    let typed = argument.to_string_lossy();
+    if typed.starts_with("--") { typed.replace('_', "-") } else { typed.into_owned() }
+}
+
 fn is_pair(flag: &Flag) -> bool {
     let off = |name: &String| flag.known().is_some_and(|known| known.turns_off(name));
     flag.names.iter().any(off) && !flag.names.iter().all(off)
 }
 
-fn boolean(text: &OsStr) -> Option<bool> {
+pub fn boolean(text: &OsStr) -> Option<bool> {
     match text.to_str()? {
         "1" | "true" | "on" | "enabled" => Some(true),
         "0" | "false" | "off" | "disabled" => Some(false),

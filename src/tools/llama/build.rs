@@ -12,6 +12,7 @@ use super::flags::{self, KNOWN, Known, Role};
 use crate::env::Env;
 use crate::estimate::ggml::{Engine, NEWEST_MEASURED_BUILD};
 use crate::machine::Backend;
+use crate::model::hub::CacheLayout;
 use crate::tools::probe;
 
 /// A CUDA build loads a gigabyte of libraries before it prints anything.
@@ -40,17 +41,20 @@ const MEASURED_FLAGS: &str = include_str!("measured_flags.txt");
 /// llama.cpp starts a flag in the first column, ik_llama.cpp in the third or tenth, and both a description past the 30th.
 const DEEPEST_FLAG_INDENT: usize = 16;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Build {
     /// The known build that this one behaves like.
     pub number: u32,
     pub lineage: Lineage,
     pub flags: Vec<Flag>,
     pub linked_backends: Vec<Backend>,
+    /// It is llama-cli, which has one slot and is never a router.
+    #[serde(skip)]
+    pub is_chat: bool,
 }
 
 /// How far the formulas can be trusted on a build.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lineage {
     /// It has no flag that the measured builds lack.
     Measured,
@@ -60,7 +64,7 @@ pub enum Lineage {
     Fork,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Flag {
     pub names: Vec<String>,
     pub values: usize,
@@ -77,7 +81,7 @@ impl Flag {
 impl Build {
     /// `verb` goes before `--help`, as in `llama serve --help`.
     pub fn of(executable: &Path, verb: Option<&str>, env: &Env) -> Result<Self> {
-        probe::cached(env, executable, "llama-server", || {
+        probe::cached(env, executable, &format!("llama-{}", verb.unwrap_or("server")), || {
             let mut command = Command::new(executable);
             Self::clear_variables(&mut command, env);
             let help = probe::output(command.args(verb).arg("--help"), HELP_DEADLINE)?;
@@ -114,6 +118,7 @@ impl Build {
             lineage: Lineage::Measured,
             flags: KNOWN.iter().map(flag).collect(),
             linked_backends: Vec::new(),
+            is_chat: false,
         }
     }
 
@@ -130,7 +135,8 @@ impl Build {
             }
         }
         let flags = entries.iter().filter_map(|lines| parse_entry(lines)).collect();
-        let mut build = Self { number: OLDEST_BUILD, lineage: Lineage::Fork, flags, linked_backends: Vec::new() };
+        let mut build =
+            Self { number: OLDEST_BUILD, lineage: Lineage::Fork, flags, linked_backends: Vec::new(), is_chat: false };
         // A fork borrows flags from later builds without their behaviour, so its fingerprints would mislead.
         if help.lines().any(|line| line.starts_with("-h")) {
             let shown = FINGERPRINTS.iter().find(|(_, shows)| shows(&build));
@@ -167,6 +173,20 @@ impl Build {
 
     pub fn flag(&self, name: &str) -> Option<&Flag> {
         self.flags.iter().find(|flag| flag.names.iter().any(|own| own == name))
+    }
+
+    /// The flag that a key of an INI file stands for, and the name of it that is meant.
+    pub fn flag_of_key(&self, key: &str) -> Option<(&Flag, &str)> {
+        // `version` is the file's own, and not `--version`.
+        self.flags.iter().filter(|_| key != "version").find_map(|flag| {
+            let by_name = flag.names.iter().find(|name| name.trim_start_matches('-') == key);
+            let by_variable = || flag.names.first().filter(|_| flag.env.as_deref() == Some(key));
+            Some((flag, by_name.or_else(by_variable)?.as_str()))
+        })
+    }
+
+    pub fn cache_layout(&self) -> CacheLayout {
+        if self.engine().shares_hub_cache { CacheLayout::Snapshots } else { CacheLayout::Flat }
     }
 
     pub fn with_role(&self, role: Role) -> Option<&Flag> {
@@ -240,7 +260,7 @@ mod tests {
 
     #[test]
     fn the_measured_flags_are_those_of_the_fixtures() {
-        let builds = MEASURED.map(fixture);
+        let builds = [&MEASURED.map(fixture)[..], &["cli-6800", "cli-7880", "cli-11669"].map(fixture)].concat();
         let names: std::collections::BTreeSet<_> = builds.iter().flat_map(Build::long_names).collect();
         assert_eq!(MEASURED_FLAGS.lines().collect::<Vec<_>>(), Vec::from_iter(names));
     }

@@ -6,6 +6,11 @@ pub enum Role {
     Info,
     /// Loads what cannot be seen from here.
     Opaque,
+    /// llama-cli only talks to a server that is running.
+    OtherServer,
+    ModelsDir,
+    ModelsPreset,
+    ModelsMax,
     Model,
     ModelUrl,
     Repo,
@@ -104,6 +109,10 @@ pub static KNOWN: &[Known] = &[
     valued(Role::Opaque, "--rpc", "RPC"),
     valued(Role::Opaque, "-dr --docker-repo", "DOCKER_REPO"),
     valued(Role::Opaque, "--shard --ple", "SHARD"),
+    valued(Role::OtherServer, "--server-base", ""),
+    valued(Role::ModelsDir, "--models-dir", "MODELS_DIR"),
+    valued(Role::ModelsPreset, "--models-preset", "MODELS_PRESET"),
+    valued(Role::ModelsMax, "--models-max", "MODELS_MAX"),
     valued(Role::Model, "-m --model", "MODEL"),
     valued(Role::ModelUrl, "-mu --model-url", "MODEL_URL"),
     valued(Role::Repo, "-hf -hfr --hf-repo", "HF_REPO"),

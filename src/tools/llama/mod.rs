@@ -1,4 +1,4 @@
-//! llama.cpp's `llama-server`, also spelled `llama serve`.
+//! llama.cpp's `llama-server` and `llama-cli`, also spelled `llama serve` and `llama cli`.
 
 mod allowed;
 pub mod args;
@@ -8,14 +8,17 @@ pub mod config_file;
 mod devices;
 mod flags;
 mod idle_gpus;
+mod ini;
 mod load;
 mod measure;
 mod models;
 mod remarks;
+mod router;
 mod settings;
 mod speculation;
 mod write;
 
+use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -41,11 +44,25 @@ use crate::request::{Request, Settings};
 
 pub static TOOL: Tool = Tool {
     name: "llama-server",
-    recognises: |command| command.name() == "llama" || command.name().starts_with("llama-server"),
-    resolve,
+    recognises: |command| starts(command, "llama-server", SERVER_VERBS),
+    resolve: |command, host| resolve(command, false, host),
     behaviour: |command| Behaviour { sleeps: sleeps(command), out_of_memory: OUT_OF_MEMORY, ..Behaviour::default() },
     secret_flags: &["--api-key", "-hft", "--hf-token"],
 };
+
+pub static CHAT: Tool = Tool {
+    name: "llama-cli",
+    recognises: |command| starts(command, "llama-cli", CHAT_VERBS),
+    resolve: |command, host| resolve(command, true, host),
+    ..TOOL
+};
+
+/// The one program that holds all the others. What the two above leave of it loads no model that we plan for.
+pub static UNIFIED: Tool = Tool { name: "llama", recognises: |command| command.name() == UNIFIED.name, ..TOOL };
+
+/// Subcommands of `llama` (`app/llama.cpp`).
+const SERVER_VERBS: [&str; 2] = ["serve", "server"];
+const CHAT_VERBS: [&str; 2] = ["cli", "client"];
 
 /// What ggml's CUDA, ROCm, Vulkan and Metal backends print, at load or in the middle of a request.
 pub const OUT_OF_MEMORY: &[&str] = &[
@@ -64,30 +81,45 @@ fn sleeps(command: &CommandLine) -> bool {
     seconds().is_ok_and(|seconds| seconds.is_some_and(|seconds| seconds > 0))
 }
 
-fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
-    let first_word = command.args.first().and_then(|word| word.to_str());
-    let verb = first_word.filter(|word| ["serve", "server"].contains(word));
+fn starts(command: &CommandLine, program: &str, verbs: [&str; 2]) -> bool {
+    let has_verb = || verb(command).is_some_and(|verb| verbs.contains(&verb));
+    command.name().starts_with(program) || (command.name() == UNIFIED.name && has_verb())
+}
+
+fn verb(command: &CommandLine) -> Option<&str> {
+    command.args.first()?.to_str().filter(|word| SERVER_VERBS.contains(word) || CHAT_VERBS.contains(word))
+}
+
+/// Whether `program` is one that would take the subcommand of this `llama` command for a stray argument.
+pub fn rejects_verb(command: &CommandLine, program: &Path) -> bool {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    command.name() == UNIFIED.name && [TOOL.name, CHAT.name].iter().any(|single| name.starts_with(single))
+}
+
+fn parse(command: &CommandLine, build: &Build, host: &Host) -> Result<Args> {
+    let config = if build.engine().reads_config_file { config_file::read(host.env)? } else { Vec::new() };
+    Args::parse(build, &config, host.env, &command.args, verb(command).iter().len())
+}
+
+fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved> {
+    let (first_word, verb) = (command.args.first().and_then(|word| word.to_str()), verb(command));
     let only_informs = first_word.and_then(Known::named).is_some_and(|known| known.role == Role::Info);
-    if only_informs || (command.name() == "llama" && verb.is_none()) {
+    if only_informs || (command.name() == UNIFIED.name && verb.is_none()) {
         return Ok(Resolved::NoModel);
     }
-    let parse = |build: &Build| {
-        let config = if build.engine().reads_config_file { config_file::read(host.env)? } else { Vec::new() };
-        Args::parse(build, &config, host.env, &command.args, verb.iter().len())
-    };
     host.expect_model();
     let asked = match host.executable {
         Some(executable) => {
             // A launch script may ignore `--help`, and start its server.
             let is_blind = files::script_head(executable).is_some()
-                && parse(&Build::newest()).is_ok_and(|args| !says_what_to_do(&args));
+                && parse(command, &Build::newest(), host).is_ok_and(|args| !says_what_to_do(&args));
             ensure!(!is_blind, "no argument names a model; if this script does, put vramguard inside it");
             Build::of(executable, verb, host.env)
         }
-        None => Err(anyhow!("llama-server is not installed")),
+        None => Err(anyhow!("{} is not installed", command.name())),
     };
     // A machine that is only described need not be able to run the tool, as when it lacks the driver.
-    let (build, assumption) = match asked {
+    let (mut build, assumption) = match asked {
         Ok(build) => (build, None),
         Err(cause) if host.executable.is_some() && !host.machine().is_ok_and(|machine| machine.assumed) => {
             return Err(cause);
@@ -96,12 +128,14 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
             (Build::newest(), Some(Note::Info(format!("{cause:#}, so build {NEWEST_MEASURED_BUILD} is assumed"))))
         }
     };
-    let args = parse(&build)?;
-    if args.last(Role::Info).is_some() {
+    build.is_chat = is_chat || verb.is_some_and(|verb| CHAT_VERBS.contains(&verb));
+    let args = parse(command, &build, host)?;
+    if args.last(Role::Info).or(args.last(Role::OtherServer)).is_some() {
         return Ok(Resolved::NoModel);
     }
-    if let Some(given) = args.last(Role::Opaque) {
-        bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
+    if let Some(mut router) = router::resolve(command, &args, &build, host)? {
+        router.notes.extend(assumption);
+        return Ok(Resolved::Router(router));
     }
     let mut job = job(command, args, build, host)?;
     job.notes.extend(assumption);
@@ -109,12 +143,15 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
 }
 
 fn says_what_to_do(args: &Args) -> bool {
-    [Role::Model, Role::ModelUrl, Role::Repo, Role::Opaque, Role::Info]
+    [Role::Model, Role::ModelUrl, Role::Repo, Role::ModelsDir, Role::ModelsPreset, Role::Opaque, Role::Info]
         .into_iter()
         .any(|role| args.last(role).is_some())
 }
 
 fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<Job> {
+    if let Some(given) = args.last(Role::Opaque) {
+        bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
+    }
     if let Some(word) = command.args.iter().filter_map(|word| word.to_str()).find(|word| word.starts_with("--model=")) {
         bail!("llama-server takes no `=` in `{word}`; put a space there");
     }
@@ -146,7 +183,7 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     let overrides_compete = load.overrides.iter().any(|rule| rule.gpu.is_some());
     let (gpus, layers, weaknesses) = (load.gpus.clone(), load.model.layers, Weaknesses::of(&load));
     let on_disk = models.source.path().filter(|_| !load.model.incomplete);
-    let asker = || Asker::new(host.executable?, command.name() == "llama", &build, on_disk?, host.env);
+    let asker = || Asker::new(host.executable?, command.name() == UNIFIED.name, &build, on_disk?, host.env);
     let doubt = build.doubt().or_else(|| backends.doubt(&gpus));
     let Estimate { workload, rough, notes: failures } = measure::estimate(load, doubt, asker(), &args, host.measure);
     notes.extend(failures);

@@ -30,20 +30,13 @@ pub struct Models {
 
 impl Models {
     pub fn read(args: &Args, build: &Build, host: &Host) -> Result<Self> {
-        let mut hub = host.hub();
-        hub.offline |= args.is_on(Role::Offline) == Some(true);
-        hub.token = args.text(Role::RepoToken).map(String::from).or(hub.token);
-        let layout = if build.engine().shares_hub_cache { CacheLayout::Snapshots } else { CacheLayout::Flat };
-
+        let (hub, layout) = (hub(args, host), build.cache_layout());
         let (source, repo_projector) = match args.text(Role::Repo) {
             Some(repo) => {
                 hub.gguf(repo, args.text(Role::RepoFile), layout).map(|found| (found.model, found.projector))?
             }
             None => match file_or_url(args, &hub, Role::Model, Role::ModelUrl)? {
                 Some(source) => (source, None),
-                None if build.engine().routes => {
-                    bail!("no model is named, so it starts as a router and loads on demand")
-                }
                 None => bail!("no model is named"),
             },
         };
@@ -66,6 +59,13 @@ impl Models {
             notes,
         })
     }
+}
+
+pub fn hub(args: &Args, host: &Host) -> Hub {
+    let mut hub = host.hub();
+    hub.offline |= args.is_on(Role::Offline) == Some(true);
+    hub.token = args.text(Role::RepoToken).map(String::from).or(hub.token);
+    hub
 }
 
 /// `-md` names a file. Otherwise a repository's draft head comes before a whole model.

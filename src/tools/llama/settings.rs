@@ -30,8 +30,8 @@ impl Slots {
     pub fn read(args: &Args, build: &Build) -> Result<Self> {
         let typed = args.number(Role::Slots, -1..=MAX_SLOTS.into())?.filter(|&count| count > 0);
         let asked_unified = args.is_on(Role::Unified) == Some(true);
-        let default = build.default_number(Role::Slots).filter(|&count| count > 0);
-        let one_is_automatic = default.is_some() && build.engine().automatic_slots && !asked_unified;
+        let default = build.default_number(Role::Slots).filter(|&count| count > 0).or(build.is_chat.then_some(1));
+        let one_is_automatic = default.is_some() && !build.is_chat && build.engine().automatic_slots && !asked_unified;
         let automatic = typed.or(default).is_none_or(|count| count == 1 && one_is_automatic);
         let unified = automatic || asked_unified || !build.engine().streams;
         Ok(Self {

@@ -181,7 +181,8 @@ static void perform(char *step) {
 
 int main(int argc, char **argv) {
     snprintf(folder, sizeof folder, "%s/fake", getenv("FAKE_HOME"));
-    if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
+    int has_verb = argc == 3 && (strcmp(argv[1], "serve") == 0 || strcmp(argv[1], "cli") == 0);
+    if (argc == 2 + has_verb && (strcmp(argv[argc - 1], "--help") == 0 || strcmp(argv[argc - 1], "-h") == 0)) {
         copy(open_in_folder(O_RDONLY, "help"), 1);
         return 0;
     }
