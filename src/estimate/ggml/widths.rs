@@ -17,6 +17,8 @@ pub(super) struct Widths {
     pub cached: bool,
     /// Attention's softmax reads a weight.
     pub sinks: bool,
+    /// Attention and the feed-forward network both read the block's one normalised input.
+    pub parallel_blocks: bool,
     /// There is one mask, and the first block uses it.
     pub masks_at_once: bool,
     /// All that a block's feed-forward network, or its recurrent mixer, holds at once.
@@ -109,6 +111,10 @@ impl Widths {
         if let Some(head) = model.head().filter(|_| load.embeddings && !load.engine.lean_graph && widths.logits > 0.0) {
             widths.head.add(head, experts);
         }
+        let has = |name| model.tensor(&format!("blk.0.{name}.weight")).is_some();
+        let does_both =
+            model.blocks.first().is_some_and(|b| b.attention.is_some() && b.feed_forward + b.expert_width > 0);
+        widths.parallel_blocks = does_both && has("attn_norm") && !has("ffn_norm") && !has("post_attention_norm");
         let starts_full = model.blocks.first().is_some_and(|block| block.attention == Some(Span::Full));
         widths.masks_at_once = starts_full && widths.window.keys == 0.0;
         let routed = || model.blocks.iter().map(|block| block.expert_width > 0);

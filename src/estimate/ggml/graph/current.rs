@@ -3,11 +3,13 @@
 //! From the bottom up it holds the inputs, the masks, and the tensors of whichever step is running.
 
 use super::{PIPELINE_COPIES, Step, Work};
-use crate::estimate::ggml::widths::FeedForward;
+use crate::estimate::ggml::widths::{Attention, FeedForward};
+use crate::model::Span;
 
 /// The graph takes embeddings as tokens, as floats and as a mix of both. The residual stream reuses their room.
 const EMBEDDING_INPUTS: f64 = 3.0;
-/// The scheduler leaves part of a Mamba block's input projection to the next GPU: up to this many widths of the mixer.
+/// A Mamba block at the border of two GPUs is divided between them. The later one gets its input projection, of up to
+/// this many widths of the mixer, and the earlier one gets one width back.
 const MAMBA_INPUTS: f64 = 2.3;
 
 pub(super) fn buffer(step: &Step, work: &Work) -> f64 {
@@ -38,7 +40,8 @@ fn inputs(step: &Step, work: &Work) -> f64 {
             stream + block_inputs + PIPELINE_COPIES * (copied_in + EMBEDDING_INPUTS * embedding + block_inputs + mamba)
         }
         (true, true) => {
-            let handed_over = embedding + work.block_share * block_inputs + MAMBA_INPUTS * mamba;
+            let mamba = MAMBA_INPUTS * mamba + if work.logits { 0.0 } else { mamba };
+            let handed_over = embedding + work.block_share * block_inputs + mamba;
             stream - embedding + PIPELINE_COPIES * (copied_in + handed_over)
         }
     }
@@ -67,7 +70,10 @@ fn feed_forward(step: &Step, work: &Work) -> f64 {
     let routed = if work.experts { height(step.widths.routed) } else { 0.0 };
     // Where whole blocks are borrowed, the stream can come to rest above an attention matrix or a cache.
     let raised = work.borrowed_attention.max(step.borrowed_cache(work));
-    (height(step.widths.dense).max(routed) + raised).max(pinned_gap(step, work) + weight)
+    // Where both read the block's input, the attention's result and the cache converted with it are still alive.
+    let unread = |span, shape: Attention| step.floats(shape.queries) + converted_cache(step, span, shape);
+    let beside = if step.widths.parallel_blocks && work.attention { step.most(unread) } else { 0.0 };
+    (height(step.widths.dense).max(routed) + raised + beside).max(pinned_gap(step, work) + weight)
 }
 
 /// The experts' results lie at `floor`. Their weighted copy goes below them if there is clearly room, and else above.
@@ -75,27 +81,42 @@ fn with_results(floor: f64, results: f64) -> f64 {
     floor + if results > 0.9 * floor { 2.0 * results } else { results }
 }
 
-/// A mask is copied in with the last borrowed matrix before its first use, and stays above that matrix's room for good.
-fn pinned_gap(step: &Step, work: &Work) -> f64 {
+/// The top of a borrowed down matrix, which lies above the product that it multiplies.
+fn above_borrowed(step: &Step, work: &Work) -> f64 {
     let widths = step.widths;
     let activation = step.floats(if widths.routed.width > 0.0 { widths.routed.width } else { widths.dense.width });
-    if work.borrows_before_attention && widths.has_late_mask() { activation + work.borrowed_weight } else { 0.0 }
+    if work.borrowed_weight > 0.0 { activation + work.borrowed_weight } else { 0.0 }
+}
+
+/// A mask is copied in with the last borrowed matrix before its first use, and stays above that matrix's room for good.
+fn pinned_gap(step: &Step, work: &Work) -> f64 {
+    if work.borrows_before_attention && step.widths.has_late_mask() { above_borrowed(step, work) } else { 0.0 }
+}
+
+/// How high the stream can lie when a block begins. Attention's large tensors fit no gap below it.
+fn stream_height(step: &Step, work: &Work) -> f64 {
+    let (activation, results) = (step.floats(step.widths.routed.width), step.floats(step.widths.routed.results));
+    let is_lifted = work.experts && results > 2.0 * activation;
+    let after_experts = if is_lifted { with_results(3.0 * activation, results) - results } else { 0.0 };
+    // A dense network's result is made above its borrowed matrix. The sum over experts falls into that matrix's room.
+    let stays_high = step.widths.routed.width == 0.0 || work.borrowed_attention > 0.0;
+    after_experts.max(if stays_high { above_borrowed(step, work) } else { pinned_gap(step, work) })
+}
+
+fn converted_cache(step: &Step, span: Span, shape: Attention) -> f64 {
+    if step.flash && step.converts_cache { step.caches.bytes_as_f16(span, shape) } else { 0.0 }
 }
 
 fn attention(step: &Step, work: &Work) -> f64 {
     if !work.attention {
         return 0.0;
     }
-    let (activation, results) = (step.floats(step.widths.routed.width), step.floats(step.widths.routed.results));
-    // The sum of results that lay above the activations stays up there, as the next block's input.
-    let is_lifted = work.experts && results > 2.0 * activation;
-    let lifted = if is_lifted { with_results(3.0 * activation, results) - results } else { 0.0 };
+    let stream = stream_height(step, work);
     let top = step.most(|span, shape| {
         let projections = step.floats(2.0 * shape.queries + shape.gates + shape.keys + shape.values);
-        let floor = projections.max(lifted.max(pinned_gap(step, work)) + step.floats(shape.queries));
-        let cache = if step.converts_cache { step.caches.bytes_as_f16(span, shape) } else { 0.0 };
+        let floor = projections.max(stream + step.floats(shape.queries));
         let scores = step.floats(shape.heads * step.cells(span)) + step.transposed_values();
-        floor + if step.flash { cache } else { scores }
+        floor + if step.flash { converted_cache(step, span, shape) } else { scores }
     });
     top + step.borrowed_cache(work) + work.borrowed_attention
 }
