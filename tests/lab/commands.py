@@ -11,15 +11,17 @@ import current_models
 import held_out_models
 import models
 import more_models
+import wider_models
 from builder import Model
 from simgpu import LAB
 
-SHAPES = models.MODELS | more_models.MODELS | current_models.MODELS | held_out_models.MODELS
+RECENT_SHAPES = current_models.MODELS | wider_models.MODELS
+SHAPES = models.MODELS | more_models.MODELS | RECENT_SHAPES | held_out_models.MODELS
 LANGUAGE_MODELS = [name for name in SHAPES if not name.startswith(("mmproj", "lora"))]
 HELD_OUT_MODELS = [name for name in LANGUAGE_MODELS if name in held_out_models.MODELS]
 CURRENT_MODELS = [name for name in LANGUAGE_MODELS if name not in HELD_OUT_MODELS]
 # Those that the old builds can load.
-MAIN_MODELS = [name for name in CURRENT_MODELS if name not in current_models.MODELS]
+MAIN_MODELS = [name for name in CURRENT_MODELS if name not in RECENT_SHAPES]
 COMPANIONS = {
     "gemma-3-12b-Q4_K_M": "--mmproj mmproj-gemma-3-12b-F16.gguf",
     "mistral-7b-Q4_K_M": "--lora lora-mistral-7b-F16.gguf",
@@ -34,6 +36,8 @@ CURRENT_COMPANIONS = {
     "qwen3.6-27b-mtp-Q4_K_M": ["--mmproj mmproj-qwen3.6-27b-F16.gguf", "-md draft-dflash-qwen3.6-27b-Q8_0.gguf"],
     "qwen3.6-35b-a3b-mtp-Q4_K_M": ["-md draft-mtp-qwen3.6-35b-a3b-Q4_K_M.gguf"],
     "qwen3.5-9b-mtp-Q4_K_M": ["--mmproj mmproj-qwen3.5-9b-F16.gguf"],
+    "gemma-4-12b-Q4_K_M": ["--mmproj mmproj-gemma-4-12b-F16.gguf"],
+    "qwen2.5-32b-Q4_K_M": ["--spec-type draft-simple -md qwen2.5-0.5b-Q8_0.gguf"],
     "gemma-4-e4b-Q4_K_M": ["--mmproj mmproj-gemma-4-e4b-F16.gguf"],
     "gemma-4-31b-Q4_K_M": [
         "--mmproj mmproj-gemma-4-31b-F16.gguf",
@@ -172,4 +176,13 @@ def draw_current(rng: random.Random, name: str, gpus: int) -> Command:
 
 def divides_by_tensors(model: Model) -> bool:
     """The engine refuses `-sm tensor` for some architectures."""
-    return model.arch not in ("mamba", "granitehybrid", "nemotron_h", "lfm2", "deepseek2", "olmo2", "minimax-m2")
+    return model.arch not in (
+        "mamba",
+        "granitehybrid",
+        "nemotron_h",
+        "lfm2",
+        "deepseek2",
+        "olmo2",
+        "olmoe",
+        "minimax-m2",
+    )

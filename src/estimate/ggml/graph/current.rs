@@ -31,8 +31,8 @@ fn inputs(step: &Step, work: &Work) -> f64 {
     let indices =
         if step.flash { 0.0 } else { widths.spans().count() as f64 * step.floats(2.0 * widths.widest_values()) };
     let copied_in = step.masks() + indices + work.foreign_caches;
-    // The stream, a normalised copy and a block's result; and two more, for gaps too small to be of use.
-    let stream = 5.0 * embedding + step.floats(widths.tapped);
+    // The stream, a normalised copy and a block's result; and three more, for gaps too small to be of use.
+    let stream = 6.0 * embedding + step.floats(widths.tapped);
     let mamba = step.floats(widths.mamba);
     match (step.pipelined, work.follows) {
         (false, _) => stream + copied_in + 2.0 * block_inputs,
@@ -51,9 +51,6 @@ fn feed_forward(step: &Step, work: &Work) -> f64 {
     let (weight, inlet) = (work.borrowed_weight, work.borrowed_inlet);
     let height = |network: FeedForward| {
         let (activation, results) = (step.floats(network.width), step.floats(network.results));
-        // The gate, the up projection and their product. The experts' results take the room of the first two if they fit.
-        let resident =
-            if results <= 2.0 * activation { 3.0 * activation } else { with_results(3.0 * activation, results) };
         let borrowing = if weight == 0.0 {
             0.0
         } else if activation <= inlet {
@@ -65,15 +62,27 @@ fn feed_forward(step: &Step, work: &Work) -> f64 {
             let above = if weight > room { weight } else { 0.0 };
             if above + weight + results <= room { top } else { with_results(top + above, results) }
         };
-        resident.max(borrowing)
+        resident(activation, results).max(borrowing)
     };
-    let routed = if work.experts { height(step.widths.routed) } else { 0.0 };
-    // Where whole blocks are borrowed, the stream can come to rest above an attention matrix or a cache.
-    let raised = work.borrowed_attention.max(step.borrowed_cache(work));
+    // A shared expert runs in between, and its activations split the room that the others leave.
+    let shared = step.floats(step.widths.dense.width.min(step.widths.routed.width));
+    let routed = if work.experts { height(step.widths.routed) + shared } else { 0.0 };
+    // A borrowed matrix fits no gap, and the stream below it can have come to rest above an attention matrix, a
+    // cache, or a mixer's input projection, which is a third of the mixer.
+    let projection = if weight > 0.0 { step.floats(step.widths.fused_mixer) / 3.0 } else { 0.0 };
+    let raised = work.borrowed_attention.max(step.borrowed_cache(work)).max(projection);
     // Where both read the block's input, the attention's result and the cache converted with it are still alive.
     let unread = |span, shape: Attention| step.floats(shape.queries) + converted_cache(step, span, shape);
     let beside = if step.widths.parallel_blocks && work.attention { step.most(unread) } else { 0.0 };
     (height(step.widths.dense).max(routed) + raised + beside).max(pinned_gap(step, work) + weight)
+}
+
+/// The gate, the up projection and their product. The experts' results take the room of the first two if they fit.
+fn resident(activation: f64, results: f64) -> f64 {
+    match results <= 2.0 * activation {
+        true => (3.0 * activation).max(2.0 * results),
+        false => with_results(3.0 * activation, results),
+    }
 }
 
 /// The experts' results lie at `floor`. Their weighted copy goes below them if there is clearly room, and else above.
@@ -89,15 +98,26 @@ fn above_borrowed(step: &Step, work: &Work) -> f64 {
 }
 
 /// A mask is copied in with the last borrowed matrix before its first use, and stays above that matrix's room for good.
+/// One that is clearly smaller than the stream finds a gap lower down.
 fn pinned_gap(step: &Step, work: &Work) -> f64 {
-    if work.borrows_before_attention && step.widths.has_late_mask() { above_borrowed(step, work) } else { 0.0 }
+    let is_large = step.most(|span, _| step.mask(span)) > 0.8 * step.floats(step.widths.embedding);
+    if work.borrows_before_attention && step.widths.has_late_mask() && is_large {
+        above_borrowed(step, work)
+    } else {
+        0.0
+    }
 }
 
 /// How high the stream can lie when a block begins. Attention's large tensors fit no gap below it.
 fn stream_height(step: &Step, work: &Work) -> f64 {
     let (activation, results) = (step.floats(step.widths.routed.width), step.floats(step.widths.routed.results));
-    let is_lifted = work.experts && results > 2.0 * activation;
-    let after_experts = if is_lifted { with_results(3.0 * activation, results) - results } else { 0.0 };
+    // The sum over experts is made while their results are alive. With nothing else there, it fits beside them.
+    let after_experts = match results <= 2.0 * activation {
+        _ if !work.experts => 0.0,
+        true if step.widths.dense.width == 0.0 && results <= activation => 0.0,
+        true => resident(activation, results),
+        false => resident(activation, results) - results,
+    };
     // A dense network's result is made above its borrowed matrix. The sum over experts falls into that matrix's room.
     let stays_high = step.widths.routed.width == 0.0 || work.borrowed_attention > 0.0;
     after_experts.max(if stays_high { above_borrowed(step, work) } else { pinned_gap(step, work) })
@@ -114,7 +134,8 @@ fn attention(step: &Step, work: &Work) -> f64 {
     let stream = stream_height(step, work);
     let top = step.most(|span, shape| {
         let projections = step.floats(2.0 * shape.queries + shape.gates + shape.keys + shape.values);
-        let floor = projections.max(stream + step.floats(shape.queries));
+        // Where the projections fit below the stream, only attention's result lies above it.
+        let floor = stream + if projections <= stream { step.floats(shape.queries) } else { projections };
         let scores = step.floats(shape.heads * step.cells(span)) + step.transposed_values();
         floor + if step.flash { converted_cache(step, span, shape) } else { scores }
     });

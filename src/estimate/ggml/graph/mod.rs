@@ -111,10 +111,14 @@ impl Step<'_> {
 
     /// A mask says which cells each token may see. There is one for full attention and one for windows.
     fn masks(&self) -> f64 {
+        self.widths.spans().map(|(span, _)| self.mask(span)).sum()
+    }
+
+    fn mask(&self, span: Span) -> f64 {
         let element = if self.engine.lean_graph && self.flash { 2.0 } else { 4.0 };
         // Older builds pad the batch to 64 rows (`GGML_KQ_MASK_PAD`).
         let rows = (self.caches.batch / 64.0).ceil() * 64.0;
-        self.widths.spans().map(|(span, _)| element * rows * self.cells(span)).sum()
+        element * rows * self.cells(span)
     }
 
     /// The copy of one block's cache that a GPU needs when the cache is in RAM.

@@ -1,0 +1,101 @@
+"""Writes further shapes for the current build: shared experts, wide latent attention and other sizes of hybrids.
+
+Usage: wider_models.py FOLDER
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from builder import Q8_0, Model
+from current_models import gemma4, qwen35
+from models import dense, write_all
+from side_models import qwen_projector
+
+
+def olmo_3_32b() -> Model:
+    m = Model("olmo2", layers=64, embd=5120, ff=27648, heads=40, kv=8, head=128, vocab=100278, ctx=65536)
+    m.set(attention__sliding_window=4096)
+    for i in range(m.layers):
+        m.attention(i)
+        m.norms(i, "attn_q_norm", "post_attention_norm", "post_ffw_norm")
+        m.norms(i, "attn_k_norm", size=1024)
+        m.mlp(i)
+    return m
+
+
+def glm_4_32b() -> Model:
+    m = Model("glm4", layers=61, embd=6144, ff=23040, heads=48, kv=2, head=128, vocab=151552, ctx=32768)
+    for i in range(m.layers):
+        m.norms(i, "attn_norm", "ffn_norm", "post_attention_norm", "post_ffw_norm")
+        m.attention(i)
+        m.weight(i, "ffn_up", m.embd, 2 * m.ff)
+        m.weight(i, "ffn_down", m.ff, m.embd, type=m.mixed(i))
+    return m
+
+
+def qwen1_5_moe() -> Model:
+    m = Model("qwen2moe", layers=24, embd=2048, ff=5632, heads=16, kv=16, head=128, vocab=151936, ctx=32768)
+    m.set(expert_shared_feed_forward_length=m.ff)
+    for i in range(m.layers):
+        m.norms(i, "attn_norm", "ffn_norm", "ffn_gate_inp_shexp")
+        m.attention(i, bias=True)
+        m.experts(i, 60, 4, 1408)
+        m.mlp(i, suffix="_shexp")
+    return m
+
+
+def minimax_m2() -> Model:
+    m = Model("minimax-m2", layers=62, embd=3072, ff=1536, heads=48, kv=8, head=128, vocab=200064, ctx=196608)
+    m.set(expert_gating_func=2, rope__dimension_count=64)
+    for i in range(m.layers):
+        m.norms(i, "attn_norm", "ffn_norm")
+        m.attention(i)
+        m.norms(i, "attn_q_norm", size=48 * 128)
+        m.norms(i, "attn_k_norm", size=8 * 128)
+        m.experts(i, 256, 8, m.ff)
+        m.add(f"blk.{i}.exp_probs_b.bias", 256)
+    return m
+
+
+def glm_4_7_flash() -> Model:
+    m = Model("deepseek2", layers=47, embd=2048, ff=10240, heads=20, kv=1, head=128, vocab=154880, ctx=202752)
+    m.set(attention__key_length=576, attention__value_length=512, attention__key_length_mla=256)
+    m.set(attention__value_length_mla=256, attention__kv_lora_rank=512, attention__q_lora_rank=768)
+    m.set(rope__dimension_count=64, leading_dense_block_count=1, expert_shared_count=1, expert_gating_func=2)
+    for i in range(m.layers):
+        m.norms(i, "attn_norm", "ffn_norm")
+        m.norms(i, "attn_q_a_norm", size=768)
+        m.norms(i, "attn_kv_a_norm", size=512)
+        m.weight(i, "attn_q_a", m.embd, 768)
+        m.weight(i, "attn_q_b", 768, 20 * 256)
+        m.weight(i, "attn_kv_a_mqa", m.embd, 576)
+        m.weight(i, "attn_k_b", 192, 512, 20)
+        m.weight(i, "attn_v_b", 512, 256, 20)
+        m.weight(i, "attn_output", 20 * 256, m.embd)
+        if i == 0:
+            m.mlp(i)
+        else:
+            m.experts(i, 64, 4, 1536)
+            m.add(f"blk.{i}.exp_probs_b.bias", 64)
+            m.mlp(i, 1536, "_shexp")
+    return m
+
+
+# fmt: off
+MODELS: dict[str, Callable[[], Model]] = {
+    "olmo-3-32b-Q4_K_M": olmo_3_32b,
+    "glm-4-32b-Q4_K_M": glm_4_32b,
+    "qwen1.5-moe-a2.7b-Q4_K_M": qwen1_5_moe,
+    "minimax-m2-Q4_K_M": minimax_m2,
+    "glm-4.7-flash-Q4_K_M": glm_4_7_flash,
+    "mistral-nemo-12b-Q8_0": lambda: dense("llama", quant=Q8_0, layers=40, embd=5120, ff=14336, heads=32, kv=8, head=128, vocab=131072, ctx=131072),
+    "qwen3.5-9b-mtp-Q4_K_M": lambda: qwen35(32, mtp=1, layers=33, embd=4096, ff=12288, heads=16, kv=4, head=256, vocab=248320, ctx=262144),
+    "qwen3.5-122b-a10b-mtp-Q4_K_M": lambda: qwen35(64, 256, mtp=1, layers=49, embd=3072, ff=1024, heads=32, kv=2, head=256, vocab=248320, ctx=262144),
+    "gemma-4-e2b-Q4_K_M": lambda: gemma4(512, shared=18, per_block=256, layers=36, embd=1536, ff=6144, heads=8, kv=1, head=512, vocab=262144, ctx=131072, tied=True),
+    "mmproj-qwen3.5-9b-F16": lambda: qwen_projector("qwen3vl_merger", 24, 1024, 4096, 16, 4096),
+}
+# fmt: on
+
+if __name__ == "__main__":
+    write_all(Path(sys.argv[1]), MODELS, merges=1)
