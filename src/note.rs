@@ -8,6 +8,8 @@ pub enum Note {
     Forecast(String),
     /// What the user could do to lose less. Shown with a change or a refusal.
     Hint(String),
+    /// A hint about a command that fits. Shown unless the report is to be quiet.
+    Advice(String),
     /// A hint that goes with a warning, and is shown whenever that is.
     Remedy(String),
     /// A hint that applies only if the command, as typed, needs more than its GPUs have free.

@@ -3,3 +3,4 @@
 pub mod ggml;
 pub mod paged;
 pub mod runtime;
+pub mod speed;

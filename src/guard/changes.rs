@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Judged;
 use crate::plan::{self, Knob, Plan};
-use crate::request::{CacheTypes, Flash, Settings};
+use crate::request::{CacheTypes, Flash, Request, Settings};
 use crate::size::{MIB, Size};
 
 #[derive(serde::Serialize)]
@@ -40,7 +40,7 @@ fn change(setting: &'static str, label: &'static str, from: impl ToString, to: i
 
 fn of_change(planned: &plan::Change, judged: &Judged, plan: &Plan) -> Change {
     match *planned {
-        plan::Change::Setting(knob) => of_setting(knob, &judged.request.asked, &plan.settings),
+        plan::Change::Setting(knob) => of_setting(knob, &judged.request, &plan.settings),
         plan::Change::Pin => change("pin", "placement", "auto-fit", "fixed"),
         plan::Change::Handover(_) => change("fitter", "placement", "all on GPU", "auto-fit"),
         plan::Change::Headroom { from, to } => {
@@ -49,7 +49,8 @@ fn of_change(planned: &plan::Change, judged: &Judged, plan: &Plan) -> Change {
     }
 }
 
-pub(super) fn of_setting(knob: Knob, from: &Settings, to: &Settings) -> Change {
+pub(super) fn of_setting(knob: Knob, request: &Request, to: &Settings) -> Change {
+    let from = &request.asked;
     let value = |setting, label, show: fn(&Settings) -> String| change(setting, label, show(from), show(to));
     match knob {
         Knob::Share => {
@@ -59,18 +60,41 @@ pub(super) fn of_setting(knob: Knob, from: &Settings, to: &Settings) -> Change {
         Knob::Flash => value("flash", "flash attention", |s| flash(s.flash).into()),
         Knob::LoadedModels => value("models", "models loaded", |s| s.loaded_models.to_string()),
         Knob::Cache => value("kv", "KV cache", |s| cache(s.cache)),
-        Knob::ExpertCache => {
-            value("expert-cache", "expert cache", |s| Size(u64::from(s.expert_cache_mib) * MIB).to_string())
-        }
+        Knob::ExpertCache => value("expert-cache", "expert cache", |s| mib(s.expert_cache_mib)),
         Knob::Experts => value("experts", "expert layers on CPU", |s| s.cpu_experts.to_string()),
         Knob::Batch => value("batch", "batch", |s| s.batch.to_string()),
         Knob::Context => value("ctx", "context", |s| s.context.to_string()),
-        Knob::Projector => change("projector", "projector", "GPU", "CPU"),
-        Knob::Graphs => change("graphs", "CUDA graphs", "on", "off"),
+        Knob::Projector => value("projector", "projector", |s| device(s.projector_on_gpu)),
+        Knob::Draft => value("draft", "draft model", |s| device(s.draft_on_gpu)),
+        Knob::DraftCache => {
+            value("draft-kv", "draft's KV cache", |s| if s.small_draft_cache { "q8_0" } else { "f16" }.into())
+        }
+        Knob::FeedForward => value("feed-forward", "feed-forward layers on CPU", |s| s.cpu_feed_forward.to_string()),
+        Knob::PromptCache => value("prompt-cache", "prompt cache", |s| mib(s.prompt_cache_mib)),
+        Knob::Checkpoints => value("checkpoints", "checkpoints", |s| s.checkpoints.to_string()),
+        Knob::Gpus => change("gpus", "GPUs in use", request.gpus.len(), to.unused_gpus.others(&request.gpus).count()),
+        Knob::Graphs => value("graphs", "CUDA graphs", |s| if s.graphs { "on" } else { "off" }.into()),
         Knob::Slots => value("slots", "slots", |s| s.slots.to_string()),
         Knob::Layers => value("layers", "GPU layers", |s| s.gpu_layers.to_string()),
-        Knob::CacheToRam => change("kv-place", "KV cache", "GPU", "RAM"),
+        Knob::CacheToRam => value("kv-place", "KV cache", |s| if s.cache_on_gpu { "GPU" } else { "RAM" }.into()),
         Knob::Offload => value("offload", "weights in RAM", |s| format!("{} GiB", s.offloaded_gib)),
+    }
+}
+
+fn mib(count: u32) -> String {
+    Size(u64::from(count) * MIB).to_string()
+}
+
+fn device(on_gpu: bool) -> String {
+    if on_gpu { "GPU" } else { "CPU" }.into()
+}
+
+/// Tokens a second, with no more digits than a prediction deserves.
+pub fn speed(tokens: f64) -> String {
+    match tokens {
+        ..2.95 => format!("{:.1}", tokens.max(0.1)),
+        ..100.0 => format!("{tokens:.0}"),
+        _ => format!("{:.0}", (tokens / 10.0).round() * 10.0),
     }
 }
 

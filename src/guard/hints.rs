@@ -1,32 +1,54 @@
 //! What would lose less. Each hint is a plan made again under other circumstances.
 
-use super::{Judged, changes, quants};
+use super::gain::{self, Gain};
+use super::{Judged, quants};
+use crate::estimate::speed::USUAL_RAM_BANDWIDTH;
 use crate::machine::Holder;
+use crate::machine::cards::GB;
 use crate::note::Note;
-use crate::plan::{Change, Knob, Margin, Outcome, Terms};
+use crate::plan::{Change, Decision, Knob, Margin, Outcome, Outlook, Terms};
 use crate::request::Capacity;
 use crate::size::{MIB, Size};
 
+const MOST_HINTS: usize = 3;
 /// Smaller holders are a desktop's own, and not worth closing.
 const NOTABLE_HOLDER: u64 = 128 * MIB;
 const HOLDERS_NAMED: usize = 3;
+/// Coding agents send some 24,000 tokens in their first request, and need room to answer.
+const AGENT_CONTEXT: u64 = 32768;
+/// A typed placement gets a hint only if another would be this many times as fast.
+const NOTABLE_WASTE: f64 = 1.15;
 
 pub fn all(judged: &Judged) -> Vec<Note> {
-    let mut notes: Vec<_> = ram_warnings(judged).into_iter().collect();
-    notes.extend(capacity(judged).map(Note::Info));
+    let mut notes: Vec<_> = ram_warning(judged).map(Note::Warning).into_iter().collect();
+    notes.extend([capacity(judged), assumed_ram_speed(judged)].into_iter().flatten().map(Note::Info));
     notes.extend(judged.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
-    if costs_something(&judged.outcome) {
-        let hints = [holders(judged), exact_margin(judged), quants::hint(judged), kept_settings(judged)];
-        notes.extend(hints.into_iter().flatten().map(Note::Hint));
+    match costs_something(&judged.outcome) {
+        true => notes.extend(ranked(judged).into_iter().map(|hint| Note::Hint(hint.text))),
+        false => notes.extend(wasted_room(judged).map(Note::Advice)),
     }
     notes
 }
 
-fn is_free(change: &Change) -> bool {
-    matches!(change, Change::Pin | Change::Headroom { .. } | Change::Setting(Knob::Split | Knob::Flash))
+/// The best first. What the margin costs is always told.
+fn ranked(judged: &Judged) -> Vec<Gain> {
+    let best_first = |a: &Gain, b: &Gain| b.worth.total_cmp(&a.worth);
+    let others = [holders(judged), kept_settings(judged), quants::hint(judged), longer_context(judged)];
+    let (mut hints, mut others) = (Vec::from_iter(exact_margin(judged)), Vec::from_iter(others.into_iter().flatten()));
+    others.sort_by(best_first);
+    hints.extend(others);
+    hints.truncate(MOST_HINTS);
+    hints.sort_by(best_first);
+    hints
 }
 
+/// Whether the user lost anything to a lack of VRAM.
 fn costs_something(outcome: &Outcome) -> bool {
+    let is_free = |change: &Change| match change {
+        Change::Setting(knob) => matches!(knob, Knob::Split | Knob::Flash) || Knob::PROMPT_CACHES.contains(knob),
+        Change::Pin | Change::Headroom { .. } => true,
+        Change::Handover(_) => false,
+    };
     !outcome.as_ref().is_ok_and(|plan| plan.changes.iter().all(is_free))
 }
 
@@ -38,28 +60,38 @@ fn capacity(judged: &Judged) -> Option<String> {
     Some(format!("a cache pool of {pool}{each} holds {tokens} tokens, or {requests:.1} requests of {context}"))
 }
 
-fn ram_warnings(judged: &Judged) -> Option<Note> {
+fn ram_warning(judged: &Judged) -> Option<String> {
     let usage = &judged.outcome.as_ref().ok()?.usage;
+    let (mapped, caches) = (usage.ram.mapped, usage.ram.prompt_cache);
     let left = judged.budget.ram?.saturating_sub(judged.budget.ram_need(usage));
-    let text = match left.checked_sub(usage.ram.mapped) {
-        None => format!(
-            "{} of weights stay on the CPU, but RAM has room for {}: expect it to wait for the disk",
-            Size(usage.ram.mapped),
-            Size(left)
-        ),
-        Some(left) if usage.ram.prompt_cache > left => {
-            format!(
-                "prompt caches may grow to {}, but RAM has room for {}; `--cache-ram` and `--ctx-checkpoints` limit them in llama-server",
-                Size(usage.ram.prompt_cache),
-                Size(left)
-            )
-        }
-        Some(_) => return None,
-    };
-    Some(Note::Warning(text))
+    if mapped > left {
+        let (mapped, left) = (Size(mapped), Size(left));
+        return Some(format!(
+            "{mapped} of weights stay on the CPU, but RAM has room for {left}: expect it to wait for the disk"
+        ));
+    }
+    let remedy = "`--cache-ram` and `--ctx-checkpoints` limit them in llama-server";
+    (caches > left - mapped).then(|| {
+        format!("prompt caches may grow to {}, but RAM has room for {}; {remedy}", Size(caches), Size(left - mapped))
+    })
 }
 
-fn holders(judged: &Judged) -> Option<String> {
+fn assumed_ram_speed(judged: &Judged) -> Option<String> {
+    let usage = &judged.outcome.as_ref().ok()?.usage;
+    let is_assumed = judged.budget.ram_bandwidth.is_none() && usage.ram.per_token.weights > 0;
+    (is_assumed && judged.outlook.is_none() && judged.speed(usage).is_some())
+        .then(|| format!("the speed assumes RAM of {} GB/s; `--ram-speed` sets it", USUAL_RAM_BANDWIDTH / GB))
+}
+
+/// What the command would gain under other terms.
+fn replanned(judged: &Judged, terms: &Terms) -> Option<Gain> {
+    let Decision { outcome, outlook, .. } = terms.decide(&judged.job.loads);
+    // A plan for fewer of a server's models is no better plan.
+    let planned = |outlook: &Option<Outlook>| outlook.as_ref().map(|outlook| outlook.planned);
+    gain::of(judged, &outcome.ok().filter(|_| planned(&outlook) >= planned(&judged.outlook))?)
+}
+
+fn holders(judged: &Judged) -> Option<Gain> {
     // Where only a shortfall stands in the way, no other program is to blame.
     let by_estimate = || Terms { shortfall: Vec::new(), ..judged.terms.clone() }.decide(&judged.job.loads).outcome;
     if judged.terms.shortfall.iter().any(|&bytes| bytes > 0) && !costs_something(&by_estimate()) {
@@ -77,57 +109,46 @@ fn holders(judged: &Judged) -> Option<String> {
 
     let largest = holders.first()?;
     let freed = (0..gpus.len()).map(|gpu| held(largest.pid, gpu)).collect();
-    let named = holders
-        .iter()
-        .take(HOLDERS_NAMED)
-        .map(|holder| format!("{} (pid {}) holds {}", holder.name, holder.pid, Size(in_all(holder))));
+    let holds = |holder: &&Holder| format!("{} (pid {}) holds {}", holder.name, holder.pid, Size(in_all(holder)));
+    let named = holders.iter().take(HOLDERS_NAMED).map(holds).collect::<Vec<_>>().join(", ");
     let subject = if holders.len() == 1 { "it" } else { &largest.name };
-    let effect = match gain(judged, &Terms { freed, ..judged.terms.clone() }) {
-        Some(gain) => format!("without {subject} {gain}"),
-        None => format!("closing {subject} would not be enough"),
-    };
-    Some(format!("{}; {effect}", named.collect::<Vec<_>>().join(", ")))
+    Some(match replanned(judged, &Terms { freed, ..judged.terms.clone() }) {
+        Some(gain) => gain.reworded(|gain| format!("{named}; without {subject} {gain}")),
+        None => Gain { text: format!("{named}; closing {subject} would not be enough"), worth: 1.0 },
+    })
 }
 
-fn exact_margin(judged: &Judged) -> Option<String> {
+fn exact_margin(judged: &Judged) -> Option<Gain> {
     let exact = judged.terms.with_policies(|policy| policy.margin = Margin::Exact);
-    // The tool's own fitter knows nothing of the margin.
-    let is_handed_over = |outcome: &Outcome| outcome.as_ref().is_ok_and(|plan| plan.handover().is_some());
-    let matters = || !is_handed_over(&judged.outcome) || !is_handed_over(&exact.decide(&judged.job.loads).outcome);
-    let gain = (judged.budget.margin != Margin::Exact && matters()).then(|| gain(judged, &exact))??;
-    Some(format!("with `--margin exact` {gain}"))
+    let gain = (judged.budget.margin != Margin::Exact).then(|| replanned(judged, &exact))??;
+    Some(gain.reworded(|gain| format!("with `--margin exact` {gain}")))
 }
 
-fn kept_settings(judged: &Judged) -> Option<String> {
-    let keeps_any = judged.terms.policies.iter().any(|policy| !policy.keep.is_empty());
-    let would_fit = || judged.terms.with_policies(|policy| policy.keep.clear()).sketch(&judged.job.loads).is_ok();
-    (judged.outcome.is_err() && keeps_any && would_fit()).then(|| "without `--keep` it can be made to fit".into())
-}
-
-/// What the user would get back under `terms`, if anything.
-fn gain(judged: &Judged, terms: &Terms) -> Option<String> {
-    // The ladder's own placement shows the gain even where the tool's fitter would take over.
-    let better = terms.sketch(&judged.job.loads);
-    if !costs_something(&better) {
-        return Some("the command fits as typed".into());
+fn longer_context(judged: &Judged) -> Option<Gain> {
+    let (request, plan) = (&judged.request, judged.outcome.as_ref().ok()?);
+    let [asked, now] = [&request.asked, &plan.settings].map(|settings| request.slot_context(settings));
+    // Less than a quarter more is not worth a line.
+    if now >= AGENT_CONTEXT || asked < now + now / 4 {
+        return None;
     }
-    let better = better.ok()?;
-    let now = match &judged.outcome {
-        Ok(plan) if plan.handover().is_some() => judged.terms.sketch(&judged.job.loads).ok()?,
-        Ok(plan) => plan.clone(),
-        Err(_) => return Some("it can be made to fit".into()),
-    };
-    // Only the dearest change counts: cheaper ones may trade against it.
-    let knob =
-        now.knobs().rfind(|knob| !matches!(knob, Knob::Split | Knob::Flash | Knob::Share | Knob::LoadedModels))?;
-    let [was, then] = [&now, &better].map(|plan| changes::of_setting(knob, &judged.request.asked, &plan.settings));
-    let gain = match better.turns(knob) {
-        false if knob == Knob::Offload || knob == Knob::Layers => "every layer would stay on the GPU".into(),
-        false if knob == Knob::Experts => "every expert would stay on the GPU".into(),
-        false => format!("{} would stay {}", was.label, was.from),
-        true => (then.to != was.to).then(|| format!("{} would be {}, not {}", was.label, then.to, was.to))?,
-    };
-    // Keeping the layers can cost context, which moving them had spared.
-    let shortened = knob != Knob::Context && better.settings.context < now.settings.context;
-    Some(if shortened { format!("{gain}, with a context of {}", better.settings.context) } else { gain })
+    let gain = replanned(judged, &judged.terms.with_policies(|policy| policy.min_context = AGENT_CONTEXT))?;
+    Some(gain.reworded(|gain| format!("with `--min-ctx {AGENT_CONTEXT}` {gain}")))
+}
+
+fn kept_settings(judged: &Judged) -> Option<Gain> {
+    let keeps_any = judged.terms.policies.iter().any(|policy| !policy.keep.is_empty());
+    let free = judged.terms.with_policies(|policy| policy.keep.clear());
+    let gain = (judged.outcome.is_err() && keeps_any).then(|| replanned(judged, &free))??;
+    Some(gain.reworded(|gain| format!("without `--keep` {gain}")))
+}
+
+/// The command itself leaves weights in RAM, for which the GPUs have room.
+fn wasted_room(judged: &Judged) -> Option<String> {
+    let plan = judged.outcome.as_ref().ok().filter(|_| judged.rejection().is_none())?;
+    let fuller = judged.terms.fuller(&judged.job.loads, plan)?;
+    let gain = gain::of(judged, &fuller).filter(|gain| gain.worth >= NOTABLE_WASTE)?;
+    let spelled = fuller.changes.iter().zip(judged.job.writer.write(&fuller).spellings);
+    let is_placement = |change: &Change| Knob::PLACEMENT.iter().any(|knob| *change == Change::Setting(*knob));
+    let words: Vec<_> = spelled.filter(|(change, _)| is_placement(change)).map(|(_, words)| words).collect();
+    Some(format!("the GPU has room for more: with `{}` instead, {}", words.join(" "), gain.text))
 }

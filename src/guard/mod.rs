@@ -1,6 +1,7 @@
 //! The one path from a command to a verdict: resolve its loads, plan them, and write the plan.
 
 pub mod changes;
+mod gain;
 mod hints;
 mod named;
 mod quants;
@@ -16,6 +17,7 @@ pub use self::named::Named;
 pub use self::router::JudgedRouter;
 use crate::command::CommandLine;
 use crate::env::Env;
+use crate::estimate::speed::SpeedModel;
 use crate::launch::find;
 use crate::machine::{Machine, Reading};
 use crate::note::Note;
@@ -157,7 +159,13 @@ impl<'a> Guard<'a> {
         let (model, executable) = (secrets::url(&job.model), self.executable.as_deref());
         let learned = Learned::about(self.env, tool.name, executable, &model, job.file.as_deref());
         let shortfall = circumstances.shortfall.clone();
-        let terms = Terms { policies, shortfall, freed: Vec::new(), max_context: circumstances.max_context };
+        let terms = Terms {
+            policies,
+            shortfall,
+            freed: Vec::new(),
+            max_context: circumstances.max_context,
+            ram_bandwidth: options.ram_bandwidth.or(machine.ram_bandwidth),
+        };
         let (terms, Decision { request, budget, as_typed, outcome, outlook }, on_learned) =
             decide(&job.loads, terms, &learned);
         let rewrite = match &outcome {
@@ -203,6 +211,16 @@ impl Judged {
         let mut notes = [&notes[..], &forecast, &on_settings, &self.rewrite.notes].concat();
         notes.retain(|note| !matches!(note, Note::HintIfShort(_)) || !self.budget.gpus_hold(&self.as_typed));
         notes
+    }
+
+    /// Generated tokens a second under the plan. `None` if there is no plan, or its speed cannot be known.
+    pub fn tokens_per_second(&self) -> Option<f64> {
+        self.speed(&self.outcome.as_ref().ok()?.usage)
+    }
+
+    /// The same for any usage of the request's GPUs.
+    pub fn speed(&self, usage: &Usage) -> Option<f64> {
+        SpeedModel::FITTED.tokens_per_second(usage, &self.request.gpus, self.budget.ram_bandwidth)
     }
 
     pub fn fits_as_typed(&self) -> bool {

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Judged;
+use super::gain::{self, Gain};
 use crate::model::file_name::{gguf_stem, without_quant};
-use crate::plan::{Keep, Knob};
+use crate::plan::{Keep, Knob, Plan};
 use crate::request::{GpuUse, Settings, Usage};
 use crate::size::{MIB, Size};
 
@@ -13,51 +14,61 @@ use crate::size::{MIB, Size};
 const SMALLEST_RATIO: f64 = 0.1;
 /// Naming a size is no help where only the roughest quants would reach it.
 const USEFUL_RATIO: f64 = 0.45;
+const QUALITY_DISCOUNT: f64 = 0.9;
 const MOST_FILES: usize = 4096;
 
-pub fn hint(judged: &Judged) -> Option<String> {
+pub fn hint(judged: &Judged) -> Option<Gain> {
     let file = judged.job.file.as_deref()?;
     let goals = goals(judged);
     let (own, siblings) = goals.first().map(|_| family(file))?;
     let own = own? as f64;
-    let ratio = |settings| largest_ratio(judged, &judged.request.workload.usage(settings));
     let in_folder = goals.iter().find_map(|(settings, goal)| {
-        let plausible = (own * SMALLEST_RATIO) as u64..=(own * ratio(settings)?) as u64;
+        let plausible = (own * SMALLEST_RATIO) as u64..=(own * largest_ratio(judged, settings)?) as u64;
         let fitting = siblings.iter().filter(|(_, bytes)| plausible.contains(bytes));
         let (name, bytes) = fitting.max_by_key(|(_, bytes)| *bytes)?;
-        Some(format!("{name} ({}), in the same folder, would {goal}", Size(*bytes)))
+        Some((settings, format!("{name} ({}), in the same folder, would {goal}", Size(*bytes))))
     });
-    in_folder.or_else(|| {
+    let (settings, text) = in_folder.or_else(|| {
         let (settings, goal) = goals.first()?;
-        let ratio = ratio(settings).filter(|&ratio| ratio >= USEFUL_RATIO)?;
-        Some(format!("a quant of at most {} would {goal}", Size((own * ratio) as u64)))
-    })
+        let ratio = largest_ratio(judged, settings).filter(|&ratio| ratio >= USEFUL_RATIO)?;
+        Some((settings, format!("a quant of at most {} would {goal}", Size((own * ratio) as u64))))
+    })?;
+    let usage = judged.request.workload.usage(settings);
+    let reached = Plan { settings: settings.clone(), usage, changes: Vec::new() };
+    // It costs quality, so it comes after any other hint that gives as much.
+    let worth = judged.outcome.as_ref().map_or(f64::MAX, |now| gain::worth(judged, now, &reached) * QUALITY_DISCOUNT);
+    Some(Gain { text, worth })
 }
 
 /// Settings with the dear changes undone, best first, and what each means.
-fn goals(judged: &Judged) -> Vec<(Settings, &'static str)> {
+fn goals(judged: &Judged) -> Vec<(Settings, String)> {
     let (request, policy) = (&judged.request, &judged.options.policy);
-    let Ok(plan) = &judged.outcome else { return vec![(request.asked.clone(), "fit as typed")] };
-    let undone = |knobs: &[Knob]| {
-        knobs.iter().fold(plan.settings.clone(), |settings, knob| knob.taken_from(&request.asked, &settings))
-    };
-    if !plan.moves_weights() {
+    let Ok(plan) = &judged.outcome else { return vec![(request.asked.clone(), "fit as typed".into())] };
+    let undone = |knobs: &[Knob]| Knob::all_taken_from(knobs, &request.asked, &plan.settings);
+    if !plan.moves_weights() || plan.usage.ram.per_token.weights == 0 {
         let shortened = plan.turns(Knob::Context);
-        return shortened.then(|| (undone(&[Knob::Context]), "keep the full context")).into_iter().collect();
+        return Vec::from_iter(shortened.then(|| (undone(&[Knob::Context]), "keep the full context".into())));
     }
-    let whole = undone(&[Knob::Layers, Knob::Experts]);
+    let whole = undone(&[Knob::Layers, Knob::Experts, Knob::FeedForward, Knob::Gpus]);
+    let is_whole = request.workload.usage(&whole).ram.per_token.weights == 0;
+    let goal = if is_whole { "stay wholly on the GPU" } else { "need no more on the CPU than the command puts there" };
     let least = policy.min_context.saturating_mul(request.context_parts(&whole));
     let shorter = (least < whole.context && !policy.keeps(Keep::Ctx))
-        .then(|| (Settings { context: least, ..whole.clone() }, "stay wholly on the GPU, with a shorter context"));
-    [(whole, "stay wholly on the GPU")].into_iter().chain(shorter).collect()
+        .then(|| (Settings { context: least, ..whole.clone() }, format!("{goal}, with a shorter context")));
+    [(whole, goal.into())].into_iter().chain(shorter).collect()
 }
 
-/// The largest part of today's weights that fits, in whole percents.
-fn largest_ratio(judged: &Judged, usage: &Usage) -> Option<f64> {
+/// The largest part of today's weights that fits, in whole percents. A projector or a draft keeps its size.
+fn largest_ratio(judged: &Judged, settings: &Settings) -> Option<f64> {
+    let usage = judged.request.workload.usage(settings);
+    let beside = judged.request.workload.usage(&Settings { gpu_layers: 0, ..settings.clone() });
     let fits = |ratio: &f64| {
-        let scale = |bytes| (bytes as f64 * ratio) as u64;
-        let lighter =
-            usage.gpus.iter().map(|used| GpuUse { weights: scale(used.weights), file: scale(used.file), ..*used });
+        let scale = |bytes: u64, fixed: u64| fixed + (bytes.saturating_sub(fixed) as f64 * ratio) as u64;
+        let lighter = usage.gpus.iter().zip(&beside.gpus).map(|(used, fixed)| GpuUse {
+            weights: scale(used.weights, fixed.weights),
+            file: scale(used.file, fixed.file),
+            ..*used
+        });
         judged.budget.gpus_hold(&Usage { gpus: lighter.collect(), ram: usage.ram })
     };
     (1..=100).rev().map(|percent| f64::from(percent) / 100.0).find(fits).filter(|&ratio| ratio < 1.0)

@@ -1,6 +1,7 @@
 //! The check: what each device needs, against what it can give.
 
 use super::{Margin, Policy};
+use crate::estimate::speed::SpeedModel;
 use crate::request::{GpuUse, Request, Usage};
 
 #[derive(Clone, Debug)]
@@ -9,6 +10,8 @@ pub struct Budget {
     pub gpus: Vec<Room>,
     /// `None` skips the RAM check.
     pub ram: Option<u64>,
+    /// In bytes a second, where it is known.
+    pub ram_bandwidth: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +55,17 @@ impl Budget {
             let limit = gpu.free.saturating_sub(policy.reserve.max(above_ceiling));
             Room { limit, shortfall: 0, shares_ram: gpu.shares_ram }
         });
-        Self { margin: policy.margin, gpus: rooms.collect(), ram: request.ram.map(|ram| ram.available) }
+        Self {
+            margin: policy.margin,
+            gpus: rooms.collect(),
+            ram: request.ram.map(|ram| ram.available),
+            ram_bandwidth: None,
+        }
+    }
+
+    /// For one token. It compares plans, even where their speed cannot be known.
+    pub fn seconds(&self, request: &Request, usage: &Usage) -> f64 {
+        SpeedModel::FITTED.seconds(usage, &request.gpus, self.ram_bandwidth)
     }
 
     pub fn rule(&self, used: &GpuUse) -> u64 {

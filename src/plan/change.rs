@@ -6,7 +6,7 @@ use crate::request::{Request, Settings, Usage};
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub settings: Settings,
-    /// With a handover, at the placement that the ladder would have chosen.
+    /// With a handover, at the placement that the fitter is expected to choose.
     pub usage: Usage,
     /// What differs from the request, cheapest first. Empty: the command fits as typed.
     pub changes: Vec<Change>,

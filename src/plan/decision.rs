@@ -1,7 +1,7 @@
 //! The whole of planning: a command's loads and the user's terms in, a decision out.
 
 use super::shared::{Outlook, Selection};
-use super::{Budget, Outcome, Planner, Policy};
+use super::{Budget, Outcome, Plan, Planner, Policy, ladder};
 use crate::request::{Loads, Request, Usage};
 
 /// What a plan must keep to.
@@ -14,6 +14,7 @@ pub struct Terms {
     pub freed: Vec<u64>,
     /// The context to stay within, even where more would fit.
     pub max_context: Option<u64>,
+    pub ram_bandwidth: Option<u64>,
 }
 
 pub struct Decision {
@@ -40,11 +41,16 @@ impl Terms {
         Decision { as_typed: request.workload.usage(&request.asked), request, budget, outcome, outlook }
     }
 
-    /// The ladder's plan alone, with its own placement. It is quicker than a decision, and enough for a hint.
-    pub fn sketch(&self, loads: &Loads) -> Outcome {
+    /// `plan`, with as many as fit of the weights that the command itself leaves in RAM. `None` if it leaves none
+    /// there, or all, which is meant.
+    pub fn fuller(&self, loads: &Loads, plan: &Plan) -> Option<Plan> {
+        let Loads::One(request) = loads else { return None };
+        if !request.allowed.layers || plan.usage.ram.per_token.weights == 0 || plan.settings.gpu_layers == 0 {
+            return None;
+        }
         let (request, policy, _) = self.choose(loads);
-        let budget = self.budget(&request, &policy);
-        Planner { request: &request, policy: &policy, budget: &budget }.own_plan(self.max_context)
+        let planner = Planner { request: &request, policy: &policy, budget: &self.budget(&request, &policy) };
+        Some(planner.evened(planner.plan_of(ladder::fill(planner, plan.settings.clone()))))
     }
 
     /// The same terms, with each policy changed.
@@ -74,7 +80,7 @@ impl Terms {
     }
 
     fn budget(&self, request: &Request, policy: &Policy) -> Budget {
-        let mut budget = Budget::new(request, policy);
+        let mut budget = Budget { ram_bandwidth: self.ram_bandwidth, ..Budget::new(request, policy) };
         budget.gpus.iter_mut().zip(&self.shortfall).for_each(|(room, bytes)| room.shortfall = *bytes);
         budget.gpus.iter_mut().zip(&self.freed).for_each(|(room, bytes)| room.limit += bytes);
         budget

@@ -1,12 +1,13 @@
 //! Working with a tool's own fitter, which acts after the plan and could undo it.
 
-use super::{Budget, Change, Keep, Knob, Plan, Planner};
+use super::ways::is_clearly_faster;
+use super::{Budget, Change, Keep, Knob, Margin, Plan, Planner, Policy, ladder};
 use crate::estimate::runtime;
 use crate::request::{Fitter, Settings, USUAL_FIT_MARGIN, Usage};
 use crate::size::MIB;
 
-/// Leaves the placement to the fitter where weights must move, since it splits finer than whole layers.
-/// Otherwise pins the plan, if the tool would cut it.
+/// Leaves the placement to the fitter where weights must move and its way is the faster, as it can be since it knows
+/// nothing of the margin. Otherwise pins the plan, if the tool would cut it.
 pub(super) fn reconcile(planner: Planner, plan: Plan) -> Plan {
     // Writing a setting takes it out of the tool's hands.
     let places = Knob::PLACEMENT.into_iter().any(|knob| plan.turns(knob));
@@ -17,9 +18,8 @@ pub(super) fn reconcile(planner: Planner, plan: Plan) -> Plan {
     if fitter.is_forced {
         return under_forced(planner, fitter, plan);
     }
-    if should_place(planner, fitter, &plan) {
-        let margins = raised_margins(planner, fitter, &plan);
-        return unplaced(planner, plan).with(Some(Change::Handover(margins)));
+    if let Some(handed_over) = better_handover(planner, fitter, &plan) {
+        return handed_over;
     }
     let is_open = (fitter.places_layers && !places) || (fitter.shortens_context && !plan.turns(Knob::Context));
     let would_cut = is_open && would_cut(planner, fitter, &plan);
@@ -30,21 +30,52 @@ pub(super) fn reconcile(planner: Planner, plan: Plan) -> Plan {
 fn under_forced(planner: Planner, fitter: &Fitter, plan: Plan) -> Plan {
     let (spare, margins) = (spare(planner, &plan.usage), fitter.margins_with(&plan.settings));
     let is_cut = |gpu: usize| spare[gpu] < margins[gpu];
-    let change = if should_place(planner, fitter, &plan) {
-        Some(Change::Handover(raised_margins(planner, fitter, &plan)))
+    if may_place(planner, fitter, &plan) {
+        hand_over(planner, fitter, &plan, raised_margins(planner, fitter, &plan))
     } else if plan.moves_weights() || (fitter.adjustable_gpus..spare.len()).any(is_cut) {
-        Some(Change::Handover(plan.usage.gpus.iter().map(|used| used.unseen_by_fitter + used.runtime).collect()))
+        let least = plan.usage.gpus.iter().map(|used| used.unseen_by_fitter + used.runtime).collect();
+        hand_over(planner, fitter, &plan, least)
     } else {
-        is_cut(0).then(|| Change::Headroom { from: margins[0], to: spare[0] })
-    };
-    unplaced(planner, plan).with(change)
+        let change = is_cut(0).then(|| Change::Headroom { from: margins[0], to: spare[0] });
+        Plan::new(planner.request, unplaced(planner, &plan), plan.usage).with(change)
+    }
 }
 
-/// The plan with the placement as typed. Its usage stays that of the ladder's own placement.
-fn unplaced(planner: Planner, Plan { settings, usage, .. }: Plan) -> Plan {
-    let request = planner.request;
-    let settings = Knob::PLACEMENT.iter().fold(settings, |settings, knob| knob.taken_from(&request.asked, &settings));
-    Plan::new(request, settings, usage)
+fn unplaced(planner: Planner, plan: &Plan) -> Settings {
+    Knob::all_taken_from(&Knob::PLACEMENT, &planner.request.asked, &plan.settings)
+}
+
+fn hand_over(planner: Planner, fitter: &Fitter, plan: &Plan, margins: Vec<u64>) -> Plan {
+    let usage = expected_usage(planner, fitter, plan, &margins).unwrap_or_else(|| plan.usage.clone());
+    Plan::new(planner.request, unplaced(planner, plan), usage).with(Some(Change::Handover(margins)))
+}
+
+/// The usage at the fitter's own placement, if it can leave these margins free.
+fn expected_usage(planner: Planner, fitter: &Fitter, plan: &Plan, margins: &[u64]) -> Option<Usage> {
+    let mut budget = Budget { margin: Margin::Exact, ram: None, ..planner.budget.clone() };
+    for (gpu, room) in budget.gpus.iter_mut().enumerate() {
+        let margin =
+            if gpu < fitter.adjustable_gpus { margins[gpu].max(fitter.margins[gpu]) } else { fitter.margins[gpu] };
+        let used = &plan.usage.gpus[gpu];
+        // A GPU that it leaves empty holds a driver context all the same.
+        let limit = (planner.request.gpus[gpu].free + used.unseen_by_fitter).saturating_sub(margin).max(used.runtime);
+        (room.limit, room.shortfall) = (limit, 0);
+    }
+    let as_fitter = Planner { budget: &budget, policy: &Policy::default(), ..planner };
+    let mut usage = planner.usage(&ladder::place(as_fitter, unplaced(planner, plan))?);
+    // With no share of the file, a GPU is not charged the margin that the fitter does not keep.
+    usage.gpus.iter_mut().for_each(|used| used.file = 0);
+    Some(usage)
+}
+
+fn better_handover(planner: Planner, fitter: &Fitter, plan: &Plan) -> Option<Plan> {
+    if !may_place(planner, fitter, plan) {
+        return None;
+    }
+    let theirs = hand_over(planner, fitter, plan, raised_margins(planner, fitter, plan));
+    let is_faster = is_clearly_faster(planner.seconds(&theirs.usage), planner.seconds(&plan.usage));
+    // The fitter measures what a rough estimate only guesses.
+    (planner.request.rough.is_some() || (is_faster && planner.budget.ram_holds(&theirs.usage))).then_some(theirs)
 }
 
 /// A margin that was typed wider than the usual one is meant. If `plan` would overrule it, the budget that keeps it.
@@ -56,10 +87,10 @@ pub(super) fn within_typed_margins(planner: Planner, plan: &Plan) -> Option<Budg
     for ((room, gpu), &margin) in budget.gpus.iter_mut().zip(&request.gpus).zip(&fitter.margins) {
         room.limit = room.limit.min(gpu.free.saturating_sub(margin));
     }
-    (is_wider && would_act && !should_place(planner, fitter, plan)).then_some(budget)
+    (is_wider && would_act && better_handover(planner, fitter, plan).is_none()).then_some(budget)
 }
 
-fn should_place(planner: Planner, fitter: &Fitter, plan: &Plan) -> bool {
+fn may_place(planner: Planner, fitter: &Fitter, plan: &Plan) -> bool {
     let Planner { request, policy, .. } = planner;
     // It moves experts first and then layers, and knows nothing of what the user keeps.
     let may_move_experts = request.allowed.experts == 0 || !policy.keeps(Keep::Experts);
@@ -72,11 +103,13 @@ fn should_place(planner: Planner, fitter: &Fitter, plan: &Plan) -> bool {
     let suffices = |gpu: usize| least_margin(planner, &plan.usage, gpu) <= fitter.margins[gpu];
     let is_safe = fitter.is_forced || (fitter.adjustable_gpus..request.gpus.len()).all(suffices);
     let knows_better = request.rough.is_some() && !policy.keeps(Keep::Layers) && would_cut(planner, fitter, plan);
+    let moves_layers = plan.turns(Knob::Layers) || plan.turns(Knob::FeedForward);
     fitter.places_layers
+        && !plan.turns(Knob::Gpus)
         && may_move_experts
         && sees_what_is_free
         && is_safe
-        && (plan.turns(Knob::Layers) || (plan.turns(Knob::Experts) && only_experts_move()) || knows_better)
+        && (moves_layers || (plan.turns(Knob::Experts) && only_experts_move()) || knows_better)
 }
 
 fn would_cut(planner: Planner, fitter: &Fitter, plan: &Plan) -> bool {

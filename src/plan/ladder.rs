@@ -12,8 +12,19 @@ const FEW_SLOTS: u32 = 16;
 /// A cache of experts shrinks in round steps, as a context does.
 const EXPERT_CACHE_STEP_MIB: u32 = 64;
 
-pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Box<Refusal>> {
-    let mut climb = Climb { planner, settings: start, steps: Vec::new() };
+/// What goes to the CPU first, once the main model's weights would have to.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Way {
+    pub projector_first: bool,
+    pub draft_first: bool,
+    /// Otherwise the layers' feed-forward weights go first, which leaves attention and its cache on the GPU.
+    pub whole_layers: bool,
+    /// Context beyond this comes back only after the weights have.
+    pub enough_context: Option<u64>,
+}
+
+pub(super) fn climb(planner: Planner, start: Settings, way: Way) -> Result<Settings, Box<Refusal>> {
+    let mut climb = Climb { planner, way, settings: start, steps: Vec::new() };
     if climb.fits() || climb.cheap_rungs() {
         return Ok(climb.give_back());
     }
@@ -29,9 +40,25 @@ pub(super) fn climb(planner: Planner, start: Settings) -> Result<Settings, Box<R
     Err(Box::new(Refusal { usage: planner.usage(&closest), settings: closest }))
 }
 
+/// Only the rungs that a tool's own fitter takes: experts, and then whole layers.
+pub(super) fn place(planner: Planner, start: Settings) -> Option<Settings> {
+    let mut climb = Climb { planner, way: Way::default(), settings: start, steps: Vec::new() };
+    let fits = climb.fits() || climb.move_experts() || climb.step(Knob::Layers, Keep::Layers, |s| s.gpu_layers = 0);
+    fits.then(|| climb.give_back())
+}
+
+/// Brings back as many of the weights that `settings` leave in RAM as fit.
+pub(super) fn fill(planner: Planner, settings: Settings) -> Settings {
+    let whole =
+        Settings { gpu_layers: planner.request.layers, cpu_experts: 0, cpu_feed_forward: 0, ..settings.clone() };
+    let steps = [Knob::Experts, Knob::FeedForward, Knob::Layers].map(|knob| Step { knob, before: whole.clone() });
+    Climb { planner, way: Way::default(), settings, steps: steps.into() }.give_back()
+}
+
 #[derive(Clone)]
 struct Climb<'a> {
     planner: Planner<'a>,
+    way: Way,
     settings: Settings,
     steps: Vec<Step>,
 }
@@ -50,14 +77,21 @@ impl Climb<'_> {
         let untyped = |origin: Option<Origin>| origin == Some(Origin::Default);
         let context = self.context_floor(AMPLE_CONTEXT.max(policy.min_context));
         let batch = allowed.batch.map(|limits| limits.default);
+        let may_quantise = policy.min_cache.is_quantised();
         (allowed.flash && self.step(Knob::Flash, Keep::Flash, |s| s.flash = Flash::On))
+            || self.way.enough_context.is_some_and(|enough| self.shorten(enough))
             || allowed.useful_context.is_some_and(|useful| self.shorten(useful))
             || (untyped(allowed.slots) && self.drop_slots(1))
             || (untyped(allowed.context.map(|limits| limits.origin)) && self.shorten(context))
             || allowed.ample_slots.is_some_and(|ample| self.drop_slots(ample))
             || allowed.caches.iter().any(|&kind| self.compress(kind))
+            || (allowed.draft_cache
+                && may_quantise
+                && self.step(Knob::DraftCache, Keep::Kv, |s| s.small_draft_cache = true))
             || (allowed.expert_cache && self.step(Knob::ExpertCache, Keep::Experts, |s| s.expert_cache_mib = 0))
-            || self.step(Knob::Experts, Keep::Experts, |s| s.cpu_experts = s.cpu_experts.max(allowed.experts))
+            || (self.way.projector_first && self.move_projector())
+            || (self.way.draft_first && self.move_draft())
+            || self.move_experts()
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
     }
 
@@ -66,8 +100,9 @@ impl Climb<'_> {
         let allowed = &self.planner.request.allowed;
         let batch = allowed.batch.map(|limits| limits.least);
         (allowed.context.is_some() && self.shorten(self.context_floor(self.planner.policy.min_context)))
-            || (allowed.projector && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false))
+            || self.move_projector()
             || batch.is_some_and(|batch| self.step(Knob::Batch, Keep::Batch, |s| s.batch = s.batch.min(batch)))
+            || self.move_draft()
             || (allowed.slots.is_some() && self.drop_slots(1))
             || (allowed.graphs && self.step(Knob::Graphs, Keep::Graphs, |s| s.graphs = false))
     }
@@ -76,11 +111,27 @@ impl Climb<'_> {
     fn moving_rung(&mut self) -> bool {
         let allowed = &self.planner.request.allowed;
         let layers_stay = self.planner.policy.keeps(Keep::Layers);
-        (allowed.layers && self.step(Knob::Layers, Keep::Layers, |s| s.gpu_layers = 0))
+        let blocks = if self.way.whole_layers { 0 } else { allowed.feed_forward };
+        self.step(Knob::FeedForward, Keep::Layers, |s| s.cpu_feed_forward = s.cpu_feed_forward.max(blocks))
+            || (allowed.layers && self.step(Knob::Layers, Keep::Layers, |s| s.gpu_layers = 0))
             || self.step(Knob::Offload, Keep::Layers, |s| s.offloaded_gib = s.offloaded_gib.max(allowed.offload_gib))
             || (layers_stay
                 && allowed.cache_to_ram
                 && self.step(Knob::CacheToRam, Keep::Kv, |s| s.cache_on_gpu = false))
+    }
+
+    fn move_experts(&mut self) -> bool {
+        let blocks = self.planner.request.allowed.experts;
+        self.step(Knob::Experts, Keep::Experts, |s| s.cpu_experts = s.cpu_experts.max(blocks))
+    }
+
+    fn move_projector(&mut self) -> bool {
+        self.planner.request.allowed.projector
+            && self.step(Knob::Projector, Keep::Projector, |s| s.projector_on_gpu = false)
+    }
+
+    fn move_draft(&mut self) -> bool {
+        self.planner.request.allowed.draft && self.step(Knob::Draft, Keep::Draft, |s| s.draft_on_gpu = false)
     }
 
     fn shorten(&mut self, floor: u64) -> bool {
@@ -90,6 +141,11 @@ impl Climb<'_> {
 
     fn drop_slots(&mut self, floor: u32) -> bool {
         let fewer = self.with_slots(&self.settings, floor.max(self.settings.concurrency).min(self.settings.slots));
+        // The slots that go take their part of the context with them, and those that stay may get it back.
+        let is_shortened = self.steps.iter().any(|step| step.knob == Knob::Context);
+        if fewer.context < self.settings.context && !is_shortened && !self.planner.policy.keeps(Keep::Slots) {
+            self.steps.push(Step { knob: Knob::Context, before: self.settings.clone() });
+        }
         self.step(Knob::Slots, Keep::Slots, |s| *s = fewer)
     }
 
@@ -168,27 +224,25 @@ impl Climb<'_> {
     fn undo(&self, step: &Step, settings: Settings, accept: impl Fn(&Settings) -> Option<Settings>) -> Settings {
         let notches = self.notches(step, &settings);
         let attempt = |notch| accept(&self.turned_back(step, &settings, notch + 1, notches));
+        // Under a fixed split, each count of layers is rounded to the GPUs anew, so more may fit where fewer do not.
+        if step.knob == Knob::Layers && self.planner.request.gpus.len() > 1 && !self.planner.may_rebalance() {
+            return (0..notches).rev().find_map(attempt).unwrap_or(settings);
+        }
         notches.checked_sub(1).and_then(|last| highest(last, attempt)).unwrap_or(settings)
     }
 
     /// How many values lie on the way from `now` back to where the step began.
     fn notches(&self, Step { knob, before }: &Step, now: &Settings) -> u64 {
-        let bytes = |s: &Settings| s.cache.key.bytes_per_32 + s.cache.value.bytes_per_32;
+        let lost = (knob.amount(before) - knob.amount(now)).max(0) as u64;
         match knob {
-            Knob::Context if before.context <= now.context => 0,
+            Knob::Flash => (knob.differs(before, now) && !cache_relies_on_flash(self.planner.request, now)).into(),
+            _ if lost == 0 => 0,
             Knob::Context if self.planner.request.allowed.useful_context.is_some_and(|most| before.context > most) => 1,
             Knob::Context => before.context.div_ceil(self.context_step(now)) - now.context / self.context_step(now),
             Knob::Batch => before.batch.div_ceil(now.batch.max(1)).next_power_of_two().ilog2().into(),
-            Knob::Slots => before.slots.saturating_sub(now.slots).into(),
-            Knob::Layers => before.gpu_layers.saturating_sub(now.gpu_layers).into(),
-            Knob::Experts => now.cpu_experts.saturating_sub(before.cpu_experts).into(),
-            Knob::ExpertCache => {
-                (before.expert_cache_mib - now.expert_cache_mib).div_ceil(EXPERT_CACHE_STEP_MIB).into()
-            }
-            Knob::Offload => now.offloaded_gib.saturating_sub(before.offloaded_gib).into(),
-            Knob::Cache => (bytes(before) > bytes(now)).into(),
-            Knob::Flash if cache_relies_on_flash(self.planner.request, now) => 0,
-            _ => (knob.taken_from(before, now) != *now).into(),
+            Knob::ExpertCache => lost.div_ceil(EXPERT_CACHE_STEP_MIB.into()),
+            Knob::Cache => 1,
+            _ => lost,
         }
     }
 
@@ -205,6 +259,7 @@ impl Climb<'_> {
             Knob::Batch => result.batch <<= count,
             Knob::Layers => result.gpu_layers += count,
             Knob::Experts => result.cpu_experts -= count,
+            Knob::FeedForward => result.cpu_feed_forward -= count,
             Knob::ExpertCache => result.expert_cache_mib += count * EXPERT_CACHE_STEP_MIB,
             Knob::Offload => result.offloaded_gib -= count,
             _ => {}

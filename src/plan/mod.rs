@@ -7,10 +7,12 @@ mod fitter;
 mod knob;
 mod ladder;
 mod policy;
+mod prompt_caches;
 mod share;
 mod shared;
 mod split;
 mod together;
+mod ways;
 
 pub use budget::{Budget, Demand};
 pub use change::{Change, Outcome, Plan, Refusal};
@@ -36,10 +38,10 @@ impl Planner<'_> {
         if let Some(budget) = fitter::within_typed_margins(self, &plan) {
             // Where nothing leaves them free, the fitter is left to do what it can.
             let narrower = Planner { budget: &budget, ..self };
-            let Ok(roomier) = narrower.own_plan(max_context) else { return Ok(plan) };
+            let Ok(roomier) = narrower.own_plan(max_context) else { return Ok(prompt_caches::limit(self, plan)) };
             plan = narrower.evened(roomier);
         }
-        Ok(fitter::reconcile(self, plan))
+        Ok(prompt_caches::limit(self, fitter::reconcile(self, plan)))
     }
 
     /// The plan as if the tool had no fitter of its own, with the first split that fits.
@@ -48,7 +50,7 @@ impl Planner<'_> {
         if let (Some(most), Some(_)) = (max_context, self.request.allowed.context) {
             start.context = start.context.min(most);
         }
-        let mut settings = ladder::climb(self, start)?;
+        let mut settings = ways::find(self, start)?;
         if let Some(most) = self.request.allowed.most_written_context
             && settings.context != self.request.asked.context
         {
@@ -70,6 +72,14 @@ impl Planner<'_> {
         self.request.workload.usage(settings)
     }
 
+    fn may_rebalance(self) -> bool {
+        self.request.allowed.split && !self.policy.keeps(Keep::Split)
+    }
+
+    fn seconds(self, usage: &Usage) -> f64 {
+        self.budget.seconds(self.request, usage)
+    }
+
     /// Makes `settings` fit the GPUs by the changes that cost nothing, if any are needed: the split and the share.
     fn settle(self, settings: &Settings) -> Option<(Settings, Usage)> {
         if self.request.objection(settings).is_some() {
@@ -79,7 +89,7 @@ impl Planner<'_> {
         let mut settings = Settings { split: asked.split.clone(), share: asked.share, ..settings.clone() };
         let mut usage = self.usage(&settings);
         if !self.budget.gpus_hold(&usage) {
-            (settings, usage) = split::rebalance(self, settings, 0)?;
+            (settings, usage) = split::rebalance(self, settings, |_| 0)?;
         }
         if let Some(percent) = asked.share {
             settings.share = Some(share::fit(self, percent, &usage)?);

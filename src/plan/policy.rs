@@ -74,8 +74,14 @@ pub enum Keep {
     Experts,
     Batch,
     Projector,
+    /// A draft model's place on the GPU
+    Draft,
     Graphs,
     Layers,
+    /// No GPU is left out
+    Gpus,
+    /// The RAM that prompt caches and checkpoints may take
+    PromptCache,
     Share,
     /// How many models Ollama or a router keeps loaded
     Models,

@@ -1,24 +1,30 @@
 //! Rung 1: dividing the layers among several GPUs, in their order.
 
-use super::{Keep, Planner, highest};
+use super::ways::is_clearly_faster;
+use super::{Planner, highest};
 use crate::request::{Settings, Usage};
 use crate::size::MIB;
 
 /// Headroom is evened out to within this.
 const SLACK_STEP: u64 = 64 * MIB;
 
-/// A split that leaves `slack` bytes on every GPU that gets layers. Each GPU takes a run of layers, so if any
+/// A split that leaves its `slack` in bytes on every GPU that gets layers. Each GPU takes a run of layers, so if any
 /// split fits, the one that fills each GPU in turn does.
-pub(super) fn rebalance(planner: Planner, mut settings: Settings, slack: u64) -> Option<(Settings, Usage)> {
-    let Planner { request, policy, budget } = planner;
+pub(super) fn rebalance(
+    planner: Planner,
+    mut settings: Settings,
+    slack: impl Fn(usize) -> u64,
+) -> Option<(Settings, Usage)> {
+    let Planner { request, budget, .. } = planner;
     // A typed share of 0 keeps layers off that GPU.
     let wanted = |gpu: &usize| request.asked.split.as_ref().is_none_or(|shares| shares[*gpu] > 0.0);
-    let usable: Vec<usize> = (0..request.gpus.len()).filter(wanted).collect();
-    if !request.allowed.split || policy.keeps(Keep::Split) || usable.len() < 2 || settings.gpu_layers == 0 {
+    let usable: Vec<usize> = settings.unused_gpus.others(0..request.gpus.len()).filter(wanted).collect();
+    if !planner.may_rebalance() || usable.len() < 2 || settings.gpu_layers == 0 {
         return None;
     }
-    let has_room =
-        |gpu: usize, usage: &Usage| budget.need(gpu, &usage.gpus[gpu]).saturating_add(slack) <= budget.gpus[gpu].limit;
+    let has_room = |gpu: usize, usage: &Usage| {
+        budget.need(gpu, &usage.gpus[gpu]).saturating_add(slack(gpu)) <= budget.gpus[gpu].limit
+    };
     let mut counts = vec![0.0; request.gpus.len()];
     let mut left = u64::from(settings.gpu_layers);
     for pair in usable.windows(2) {
@@ -37,14 +43,24 @@ pub(super) fn rebalance(planner: Planner, mut settings: Settings, slack: u64) ->
     (last_has_room && budget.gpus_hold(&usage)).then_some((settings, usage))
 }
 
-/// Replaces a split of ours, which fills the first GPUs to the brim, by the one that leaves each the most room.
+/// Replaces a split of ours, which fills the first GPUs to the brim, by the one that leaves each the most room; or by
+/// the one that leaves that room on the slower cards alone, if that is faster.
 pub(super) fn even_out(planner: Planner, settings: Settings) -> Settings {
     if settings.split == planner.request.asked.split {
         return settings;
     }
+    let gpus = &planner.request.gpus;
     let roomiest = planner.budget.gpus.iter().map(|room| room.limit).max().unwrap_or(0);
-    let attempt = |steps| {
-        rebalance(planner, settings.clone(), steps * SLACK_STEP).filter(|(_, usage)| planner.budget.ram_holds(usage))
+    let sparing = |spares: &dyn Fn(usize) -> bool| {
+        highest(roomiest / SLACK_STEP, |steps| {
+            let slack = |gpu| if spares(gpu) { steps * SLACK_STEP } else { 0 };
+            rebalance(planner, settings.clone(), slack).filter(|(_, usage)| planner.budget.ram_holds(usage))
+        })
     };
-    highest(roomiest / SLACK_STEP, attempt).map_or(settings, |(even, _)| even)
+    let Some(even) = sparing(&|_| true) else { return settings };
+    let best = gpus.iter().map(|gpu| gpu.bandwidth).max().flatten();
+    let is_slower = |gpu: usize| gpus[gpu].bandwidth < best;
+    let fastest_first = (0..gpus.len()).any(is_slower).then(|| sparing(&is_slower)).flatten();
+    let is_faster = |(_, usage): &(_, Usage)| is_clearly_faster(planner.seconds(usage), planner.seconds(&even.1));
+    fastest_first.filter(is_faster).unwrap_or(even).0
 }

@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
+use super::placement::device;
 use super::subject;
-use super::summary::device;
-use crate::guard::Judged;
+use crate::guard::{Judged, changes};
 use crate::plan::Margin;
 use crate::request::{GpuUse, Usage};
 use crate::size::Size;
@@ -40,6 +40,14 @@ pub fn tables(judged: &Judged) -> String {
         match device {
             Some(gpu) => table.gpu(judged, gpu),
             None => table.ram(judged),
+        }
+    }
+    // The summary gives the speed of a plan that leaves weights in RAM.
+    if let Ok(plan) = &judged.outcome {
+        let model = subject::overall(judged, &plan.settings, &plan.usage);
+        if let Some(tokens) = judged.speed(&model.usage).filter(|_| model.usage.ram.per_token.weights == 0) {
+            let whose = model.name.map(|name| format!(", for {}", plain(name))).unwrap_or_default();
+            let _ = writeln!(text, "{BOLD}Speed: about {} tokens/s{BOLD:#}{whose}\n", changes::speed(tokens));
         }
     }
     text

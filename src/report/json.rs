@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::summary::{self, Occasion};
-use super::{Verdict, results, router};
+use super::{Verdict, results, router, subject};
 use crate::command::CommandLine;
 use crate::guard::changes::{self, Change};
 use crate::guard::{Judged, Judgement, Named};
@@ -39,6 +39,7 @@ struct NamedReport {
 #[derive(Serialize)]
 struct Estimate {
     context: u64,
+    slot_context: u64,
     /// `None` where the tool's own fitter decides.
     gpu_layers: Option<u32>,
     layers: u32,
@@ -47,6 +48,8 @@ struct Estimate {
     source: &'static str,
     ram_bytes: u64,
     mapped_bytes: u64,
+    cpu_weights_bytes: u64,
+    tokens_per_second: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_tokens: Option<u64>,
     gpus: Vec<GpuEstimate>,
@@ -125,7 +128,8 @@ fn planned(judged: &Judged) -> Option<Estimate> {
     Some(estimate)
 }
 
-fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage: &Usage) -> Estimate {
+fn estimate(judged: &Judged, settings: &Settings, usage: &Usage) -> Estimate {
+    let (Judged { request, budget, .. }, model) = (judged, subject::overall(judged, settings, usage));
     let capacity = request.workload.capacity(settings, &request.gpus);
     let gpus = request.gpus.iter().zip(&usage.gpus).enumerate().map(|(index, (gpu, used))| GpuEstimate {
         name: gpu.name.clone(),
@@ -141,6 +145,7 @@ fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage:
     });
     Estimate {
         context: settings.context,
+        slot_context: model.context,
         gpu_layers: Some(settings.gpu_layers),
         layers: request.layers,
         slots: settings.slots,
@@ -148,6 +153,8 @@ fn estimate(Judged { request, budget, .. }: &Judged, settings: &Settings, usage:
         source: if request.workload.is_from_engine() { "engine" } else { "formula" },
         ram_bytes: budget.ram_need(usage),
         mapped_bytes: usage.ram.mapped,
+        cpu_weights_bytes: model.usage.ram.weights,
+        tokens_per_second: judged.speed(&model.usage).map(|tokens| (tokens * 100.0).round() / 100.0),
         cache_tokens: capacity.as_ref().map(|capacity| capacity.tokens),
         gpus: gpus.collect(),
     }

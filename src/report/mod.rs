@@ -3,6 +3,7 @@
 pub mod annotation;
 pub mod breakdown;
 pub mod json;
+mod placement;
 pub mod results;
 pub mod router;
 mod subject;

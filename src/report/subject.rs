@@ -10,7 +10,8 @@ pub fn on_device(judged: &Judged, settings: &Settings, usage: &Usage, gpu: Optio
 
 /// The neediest on all GPUs together, or in RAM where there is none.
 pub fn overall(judged: &Judged, settings: &Settings, usage: &Usage) -> ModelUse {
-    neediest(judged, settings, usage, |usage| total_need(judged, usage))
+    let counts = |usage: &Usage| usage.uses_a_gpu() || usage.gpus.is_empty();
+    neediest(judged, settings, usage, |usage| if counts(usage) { total_need(judged, usage) } else { 0 })
 }
 
 pub fn need_on(judged: &Judged, usage: &Usage, gpu: Option<usize>) -> u64 {
@@ -19,7 +20,7 @@ pub fn need_on(judged: &Judged, usage: &Usage, gpu: Option<usize>) -> u64 {
 
 pub fn total_need(judged: &Judged, usage: &Usage) -> u64 {
     match usage.gpus.len() {
-        0 => need_on(judged, usage, None),
+        _ if !usage.uses_a_gpu() => need_on(judged, usage, None),
         gpus => (0..gpus).map(|gpu| need_on(judged, usage, Some(gpu))).fold(0, u64::saturating_add),
     }
 }
@@ -35,7 +36,7 @@ fn neediest(judged: &Judged, settings: &Settings, usage: &Usage, need: impl Fn(&
         None => ModelUse {
             name: None,
             usage: usage.clone(),
-            context: settings.context,
+            context: request.slot_context(settings),
             gpu_layers: settings.gpu_layers,
             layers: request.layers,
         },

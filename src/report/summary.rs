@@ -1,10 +1,12 @@
 //! The verdict in a few lines: what the command needs, what changed, and what would help.
 
+pub use super::placement::device;
+use super::placement::{context, placement, speed};
 use super::subject;
 use crate::guard::{Judged, Judgement, changes};
 use crate::note::Note;
-use crate::plan::{Demand, Margin, Outlook, Plan, Refusal};
-use crate::request::{ModelUse, Request, Settings, Usage};
+use crate::plan::{Demand, Knob, Margin, Outlook, Plan, Refusal};
+use crate::request::{ModelUse, Usage};
 use crate::size::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +39,11 @@ pub fn lines(name: &str, judgement: &Judgement, occasion: Occasion) -> Vec<Strin
             };
             let explains = !quiet && (!judged.fits_as_typed() || judged.options.verbose || occasion == Occasion::Check);
             let (forecasts, others): (Vec<_>, Vec<_>) = notes(judged, occasion).partition(is_forecast);
-            let others =
-                others.into_iter().filter(|note| explains || matches!(note, Note::Warning(_) | Note::Remedy(_)));
+            let others = others.into_iter().filter(|note| match note {
+                Note::Warning(_) | Note::Remedy(_) => true,
+                Note::Advice(_) => !quiet,
+                _ => explains,
+            });
             forecasts.into_iter().map(label).chain(verdict).chain(others.map(label)).collect()
         }
     }
@@ -64,7 +69,7 @@ pub fn label(note: Note) -> String {
         Note::Warning(text) | Note::Forecast(text) | Note::Incomplete(text) | Note::Rejected(text) => {
             format!("warning: {text}")
         }
-        Note::Hint(text) | Note::HintIfShort(text) | Note::Remedy(text) => format!("hint: {text}"),
+        Note::Hint(text) | Note::Advice(text) | Note::HintIfShort(text) | Note::Remedy(text) => format!("hint: {text}"),
         Note::Info(text) => format!("note: {text}"),
     }
 }
@@ -72,18 +77,25 @@ pub fn label(note: Note) -> String {
 fn fits(judged: &Judged, plan: &Plan) -> String {
     let request = &judged.request;
     let limit: u64 = judged.budget.gpus.iter().map(|room| room.limit).sum();
-    let of_free = match request.gpus.iter().map(|gpu| gpu.free).reduce(u64::saturating_add) {
+    let (model, count) = (subject::overall(judged, &plan.settings, &plan.usage), count(judged));
+    let free = request.gpus.iter().map(|gpu| gpu.free).reduce(u64::saturating_add);
+    let of_free = match free.filter(|_| model.usage.uses_a_gpu()) {
         Some(free) => format!(" of {} {}", Size(limit), if limit < free { "usable" } else { "free" }),
         None => judged.budget.ram.map(|bytes| format!(", of {} available", Size(bytes))).unwrap_or_default(),
     };
-    let (model, count) = (subject::overall(judged, &plan.settings, &plan.usage), count(judged));
     let (needs, place) = (needs(judged, &model), placement(request, &plan.settings, &model));
-    format!("fits{}: {needs}{of_free}, {place}, context {}", count.unwrap_or_default(), model.context)
+    let (context, speed) = (context(judged, &plan.settings, &model), speed(judged, plan, &model));
+    format!("fits{}: {needs}{of_free}, {place}, {context}{speed}", count.unwrap_or_default())
 }
 
 fn now(judged: &Judged, plan: &Plan) -> String {
     let (request, model) = (&judged.request, subject::overall(judged, &plan.settings, &plan.usage));
-    let place = placement(request, &plan.settings, &model);
+    let mut place = placement(request, &plan.settings, &model);
+    // The list of changes gives the context, but not a request's part of it.
+    if model.name.is_none() && model.context != plan.settings.context {
+        place += &format!(", {}", context(judged, &plan.settings, &model));
+    }
+    place += &speed(judged, plan, &model);
     match count(judged) {
         Some(count) => format!("now fits{count}: {}, {place}", needs(judged, &model)),
         None => format!("{}now needs {}, {place}", named(&model), total_need(judged, &model.usage)),
@@ -101,7 +113,9 @@ fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
     let mut changes = changes::of(judged);
     // The tool does that of its own accord, as the lines below say.
     changes.retain(|change| change.setting != "fitter" || !change.written.is_empty());
-    let mut lines = problem(judged);
+    let only_ram = plan.knobs().filter(|knob| Knob::PROMPT_CACHES.contains(knob)).count() == plan.changes.len();
+    let mut lines = if only_ram { Vec::new() } else { problem(judged) };
+    lines.extend(outgrown_ram(judged, plan));
     let applied = judged.is_binding() || (occasion == Occasion::Check && !judged.is_advisory());
     if !applied && !changes.is_empty() {
         lines.push("this would make it fit:".into());
@@ -166,7 +180,7 @@ fn problem(judged: &Judged) -> Vec<String> {
     }
     let (needs, tool) = (needs(judged, &subject::overall(judged, &request.asked, usage)), judged.tool.name);
     vec![match (&judged.outcome, request.asked.share) {
-        (Ok(plan), _) if plan.knobs().next().is_none() && !plan.widens_headroom() => {
+        (Ok(plan), _) if plan.knobs().all(|knob| Knob::PROMPT_CACHES.contains(&knob)) && !plan.widens_headroom() => {
             format!("{needs}, which fits, but {tool}'s own auto-fit wants more room and would cut it")
         }
         (Ok(plan), _) if plan.widens_headroom() => {
@@ -183,6 +197,14 @@ fn problem(judged: &Judged) -> Vec<String> {
         }
         _ => needs,
     }]
+}
+
+fn outgrown_ram(judged: &Judged, plan: &Plan) -> Option<String> {
+    Knob::PROMPT_CACHES.into_iter().find(|knob| plan.turns(*knob))?;
+    let unlimited = Knob::all_taken_from(&Knob::PROMPT_CACHES, &judged.request.asked, &plan.settings);
+    let most = judged.request.workload.usage(&unlimited).ram.prompt_cache;
+    let room = judged.budget.room_for_prompt_caches(&plan.usage)?;
+    Some(format!("prompt caches may grow to {}, but RAM has room for {}", Size(most), Size(room)))
 }
 
 fn shortage(judged: &Judged, usage: &Usage, Demand { gpu, limit, .. }: Demand) -> String {
@@ -214,14 +236,6 @@ fn shortage(judged: &Judged, usage: &Usage, Demand { gpu, limit, .. }: Demand) -
     format!("{needs} ({parts}); {} has {} free{usable}", device(request, gpu), Size(free))
 }
 
-pub fn device(request: &Request, gpu: Option<usize>) -> String {
-    match gpu {
-        None => "RAM".into(),
-        Some(index) if request.gpus.len() == 1 => request.gpus[index].name.clone(),
-        Some(index) => format!("{} (#{index})", request.gpus[index].name),
-    }
-}
-
 /// The start of a sentence about it.
 fn named(model: &ModelUse) -> String {
     model.name.as_ref().map(|name| format!("{name} ")).unwrap_or_default()
@@ -232,39 +246,16 @@ fn needs(judged: &Judged, model: &ModelUse) -> String {
 }
 
 fn total_need(judged: &Judged, usage: &Usage) -> String {
-    format!("{}{}", Size(subject::total_need(judged, usage)), if usage.gpus.is_empty() { " of RAM" } else { "" })
-}
-
-fn placement(request: &Request, settings: &Settings, model: &ModelUse) -> String {
-    let holding: Vec<_> = (0..request.gpus.len()).filter(|&gpu| model.usage.gpus[gpu].weights > 0).collect();
-    let gpus = match (request.gpus.len(), &holding[..], model.usage.ram.mapped) {
-        (0, _, 0) => return "no GPU in use".into(),
-        (0, _, mapped) => return format!("{} of weights mapped from disk, no GPU in use", Size(mapped)),
-        (1, ..) | (_, [], _) => "the GPU".into(),
-        (_, &[only], _) => device(request, Some(only)),
-        _ => format!("{} GPUs", holding.len()),
-    };
-    let layers = match (model.gpu_layers, model.layers) {
-        (on_gpu, all) if on_gpu < all => format!("{on_gpu} of {all} layers on {gpus}"),
-        (_, all) => format!("all {all} layers on {gpus}"),
-    };
-    match (settings.cpu_experts, settings.offloaded_gib) {
-        (0, 0) => layers,
-        (0, gib) => format!("{layers}, less {gib} GiB of weights in RAM"),
-        (blocks, _) => format!("{layers}, with the experts of {blocks} layers in RAM"),
-    }
+    format!("{}{}", Size(subject::total_need(judged, usage)), if usage.uses_a_gpu() { "" } else { " of RAM" })
 }
 
 /// A tool that loads models by name has a warning for each one that spills instead.
 fn delegated(judged: &Judged, plan: &Plan) -> Option<String> {
-    let on_gpus = |usage: &Usage| usage.gpus.iter().map(|used| used.weights).sum::<u64>();
-    // The ladder's placement is only a guide: the fitter goes by margins of its own.
-    let moved = match on_gpus(&plan.usage).saturating_mul(3) / on_gpus(&judged.as_typed).max(1) {
-        0 => "most",
-        1 => "roughly half",
-        _ => "some",
+    let (ram, model) = (plan.usage.ram, subject::overall(judged, &plan.settings, &plan.usage));
+    let expected = match ram.per_token.weights {
+        0 => "expect all of them on the GPU".into(),
+        _ => format!("expect about {} of them in RAM", Size(ram.weights)),
     };
-    judged.outlook.is_none().then(|| {
-        format!("{}'s own auto-fit places the weights; expect {moved} on the CPU, which is slower", judged.tool.name)
-    })
+    let (tool, speed) = (judged.tool.name, speed(judged, plan, &model));
+    judged.outlook.is_none().then(|| format!("{tool}'s own auto-fit places the weights; {expected}{speed}"))
 }

@@ -1,12 +1,14 @@
 //! What a command asks for, in terms that every tool shares. No flag name gets past this point.
 
+mod allowed;
 mod shared;
 mod usage;
 
 use std::rc::Rc;
 
+pub use self::allowed::{AllowedChanges, BatchLimits, ContextLimits, Fitter, Origin, ShareLimits};
 pub use self::shared::{Loader, Placement, SharedLoads, StoredModel};
-pub use self::usage::{Capacity, GpuUse, ModelUse, RamUse, Usage, Workload};
+pub use self::usage::{Capacity, GpuUse, ModelUse, RamUse, Reads, Usage, Workload};
 use crate::machine::{Gpu, Ram};
 use crate::size::GIB;
 
@@ -65,6 +67,11 @@ impl Request {
         (slots < concurrency).then(too_few).or_else(|| self.workload.objection(settings))
     }
 
+    /// The context that one request gets.
+    pub fn slot_context(&self, settings: &Settings) -> u64 {
+        (settings.context / self.context_parts(settings)).min(self.allowed.longest_request.unwrap_or(u64::MAX))
+    }
+
     /// How many slots divide the context among themselves: 1 where each may use all of it.
     pub fn context_parts(&self, settings: &Settings) -> u64 {
         if self.allowed.context.is_some_and(|limits| limits.divided) { settings.slots.max(1).into() } else { 1 }
@@ -90,10 +97,22 @@ pub struct Settings {
     pub split: Option<Vec<f32>>,
     /// The experts of this many leading blocks stay in RAM.
     pub cpu_experts: u32,
+    /// The dense feed-forward weights of this many leading blocks stay in RAM.
+    pub cpu_feed_forward: u32,
     /// The VRAM, over all GPUs, that keeps copies of the experts in RAM that were used last.
     pub expert_cache_mib: u32,
     pub cache_on_gpu: bool,
     pub projector_on_gpu: bool,
+    /// False takes a draft model off the GPUs, wherever the command puts it.
+    pub draft_on_gpu: bool,
+    /// The draft's cache is q8_0, whatever the command says.
+    pub small_draft_cache: bool,
+    /// GPUs that the tool is told to leave alone.
+    pub unused_gpus: GpuSet,
+    /// The most RAM that earlier prompts are kept in.
+    pub prompt_cache_mib: u32,
+    /// Checkpoints kept in RAM for each slot of a sliding-window or recurrent model.
+    pub checkpoints: u32,
     /// Whether CUDA graphs are captured.
     pub graphs: bool,
     /// Whole GiB of each GPU's weights kept in RAM, for a tool that offloads by size and not by layer.
@@ -116,14 +135,52 @@ impl Default for Settings {
             gpu_layers: 0,
             split: None,
             cpu_experts: 0,
+            cpu_feed_forward: 0,
             expert_cache_mib: 0,
             cache_on_gpu: true,
             projector_on_gpu: true,
+            draft_on_gpu: true,
+            small_draft_cache: false,
+            unused_gpus: GpuSet::NONE,
+            prompt_cache_mib: 0,
+            checkpoints: 0,
             graphs: true,
             offloaded_gib: 0,
             share: None,
             loaded_models: 1,
         }
+    }
+}
+
+/// GPUs, by their places in a list. Only the first 64 can be members.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GpuSet(u64);
+
+impl GpuSet {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub fn has(self, gpu: usize) -> bool {
+        self.with(gpu) == self && gpu < u64::BITS as usize
+    }
+
+    pub fn with(self, gpu: usize) -> Self {
+        Self(self.0 | 1_u64.checked_shl(gpu as u32).unwrap_or(0))
+    }
+
+    pub fn count(self) -> u32 {
+        self.0.count_ones()
+    }
+
+    /// Those of `items`, one for each GPU, that belong to no member.
+    pub fn others<T>(self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        items.into_iter().enumerate().filter(move |(gpu, _)| !self.has(*gpu)).map(|(_, item)| item)
+    }
+
+    /// The same members, numbered by their places in `places`.
+    pub fn among(self, places: impl IntoIterator<Item = usize>) -> Self {
+        let members = places.into_iter().enumerate().filter(|(_, gpu)| self.has(*gpu));
+        members.fold(Self::NONE, |set, (place, _)| set.with(place))
     }
 }
 
@@ -185,99 +242,5 @@ impl CacheType {
 
     pub fn is_quantised(self) -> bool {
         self.bytes_per_32 < Self::F16.bytes_per_32
-    }
-}
-
-/// The changes that this tool, model and GPU allow. The default allows none.
-#[derive(Clone, Debug, Default)]
-pub struct AllowedChanges {
-    pub split: bool,
-    /// Flash attention can be turned on. False when the user turned it off.
-    pub flash: bool,
-    pub context: Option<ContextLimits>,
-    /// The tool allocates a longer context, but gives no request more of it.
-    pub useful_context: Option<u64>,
-    /// The command itself asks for no less.
-    pub least_context: u64,
-    /// The longest context that can be written, where a longer one can be asked for in another way.
-    pub most_written_context: Option<u64>,
-    /// The tool takes the longest context that fits, up to the one asked for.
-    pub finds_own_context: bool,
-    pub slots: Option<Origin>,
-    /// A default of hundreds of slots falls this far as soon as a default context has.
-    pub ample_slots: Option<u32>,
-    /// The smaller cache types that work here, largest first.
-    pub caches: Vec<CacheType>,
-    /// Whether those types need flash attention, which the ladder then turns on with them.
-    pub caches_need_flash: bool,
-    /// The most leading blocks whose experts can move to RAM; 0 for a dense model.
-    pub experts: u32,
-    pub expert_cache: bool,
-    pub batch: Option<BatchLimits>,
-    pub projector: bool,
-    pub graphs: bool,
-    pub layers: bool,
-    /// The KV cache can move to RAM.
-    pub cache_to_ram: bool,
-    /// The most that `Settings::offloaded_gib` can be.
-    pub offload_gib: u32,
-    pub share: Option<ShareLimits>,
-    pub fitter: Option<Fitter>,
-}
-
-/// Nobody chose a tool's default, so the ladder gives it up sooner than a typed value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Typed,
-    Default,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct ContextLimits {
-    pub origin: Origin,
-    /// Each slot gets only `context / slots` tokens.
-    pub divided: bool,
-    /// A shortened context is a multiple of this, for each slot.
-    pub step: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct BatchLimits {
-    pub default: u32,
-    /// The ladder halves the batch as far as this.
-    pub least: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct ShareLimits {
-    /// The percentage past which it is never raised.
-    pub highest: f64,
-    /// The tool starts only if all of its share is free. Otherwise a typed share is never too high.
-    pub must_be_free: bool,
-}
-
-/// The tool's own fitter, where the command leaves it active.
-#[derive(Clone, Debug)]
-pub struct Fitter {
-    /// The bytes that it leaves free on each GPU.
-    pub margins: Vec<u64>,
-    /// What it adds to the first of them while the projector is on a GPU.
-    pub projector_margin: u64,
-    /// The command sets the margins, so a plan leaves them free.
-    pub margins_are_typed: bool,
-    /// The margins of this many leading GPUs can be changed.
-    pub adjustable_gpus: usize,
-    /// Short of its margin, it would move layers or experts to the CPU.
-    pub places_layers: bool,
-    pub shortens_context: bool,
-    /// It overrules any placement that the command spells out.
-    pub is_forced: bool,
-}
-
-impl Fitter {
-    pub fn margins_with(&self, settings: &Settings) -> Vec<u64> {
-        let mut margins = self.margins.clone();
-        margins[0] += if settings.projector_on_gpu { self.projector_margin } else { 0 };
-        margins
     }
 }

@@ -48,6 +48,7 @@ pub struct ModelUse {
     /// `None` where the command names the model.
     pub name: Option<String>,
     pub usage: Usage,
+    /// What one request gets.
     pub context: u64,
     pub gpu_layers: u32,
     pub layers: u32,
@@ -58,6 +59,12 @@ pub struct Usage {
     /// One for each of the request's GPUs.
     pub gpus: Vec<GpuUse>,
     pub ram: RamUse,
+}
+
+impl Usage {
+    pub fn uses_a_gpu(&self) -> bool {
+        self.gpus.iter().any(|used| used.itemised() > 0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,6 +82,7 @@ pub struct GpuUse {
     pub unseen_by_fitter: u64,
     /// The part of the first four that may be taken only once requests come: scratch, and a projector's buffer.
     pub late: u64,
+    pub per_token: Reads,
 }
 
 impl GpuUse {
@@ -95,4 +103,20 @@ pub struct RamUse {
     pub mapped: u64,
     /// The most that prompt caches and checkpoints may grow to.
     pub prompt_cache: u64,
+    /// The main model's weights, mapped or not. Its table of token embeddings is always among them.
+    pub weights: u64,
+    pub per_token: Reads,
+}
+
+/// What a device does to generate one token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reads {
+    /// The bytes that it reads.
+    pub weights: u64,
+    pub cache: u64,
+    /// The layers that a GPU runs.
+    pub dense_layers: u32,
+    pub expert_layers: u32,
+    /// On the RAM's entry: the speed follows from these figures. It does not where tokens are drafted, for one.
+    pub tells_speed: bool,
 }

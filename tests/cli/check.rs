@@ -34,8 +34,8 @@ fn the_report_names_the_changes_and_who_holds_the_rest() {
     vramguard:   context   32768 → 17408    -c 17408
     vramguard: now needs 6.4 GiB, all 33 layers on the GPU
     vramguard: hint: chrome (pid N) holds 1.3 GiB; without it context would stay 32768
-    vramguard: hint: with `--margin exact` context would be 21504, not 17408
     vramguard: hint: a quant of at most 3.8 GiB would keep the full context
+    vramguard: hint: with `--margin exact` context would be 21504, not 17408
     --- stdout
     llama-server -m m.gguf -c 17408 -ngl 99 -ctk q8_0 -ctv q8_0 -fa on
     ");
@@ -64,6 +64,8 @@ fn check_shows_where_the_memory_goes() {
       mapped weights             282 MiB     282 MiB
       prompt caches, up to       8.0 GiB     8.0 GiB
 
+    Speed: about 39 tokens/s
+
     needs 9.3 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache); RTX 4060 has 7.7 GiB free
       KV cache  f16 → q8_0    -ctk q8_0 -ctv q8_0 -fa on
     now needs 7.4 GiB, all 33 layers on the GPU
@@ -80,6 +82,7 @@ fn check_as_json_hides_secrets() {
       "verdict": "adjusted",
       "asked": {
         "context": 32768,
+        "slot_context": 32768,
         "gpu_layers": 33,
         "layers": 33,
         "slots": 4,
@@ -87,6 +90,8 @@ fn check_as_json_hides_secrets() {
         "source": "formula",
         "ram_bytes": 295653376,
         "mapped_bytes": 295501824,
+        "cpu_weights_bytes": 295501824,
+        "tokens_per_second": 35.24,
         "gpus": [
           {
             "name": "RTX 4060",
@@ -103,6 +108,7 @@ fn check_as_json_hides_secrets() {
       },
       "planned": {
         "context": 32768,
+        "slot_context": 32768,
         "gpu_layers": 33,
         "layers": 33,
         "slots": 4,
@@ -110,6 +116,8 @@ fn check_as_json_hides_secrets() {
         "source": "formula",
         "ram_bytes": 295653376,
         "mapped_bytes": 295501824,
+        "cpu_weights_bytes": 295501824,
+        "tokens_per_second": 38.59,
         "gpus": [
           {
             "name": "RTX 4060",
@@ -182,8 +190,8 @@ fn a_refusal_says_by_how_much_and_what_would_help() {
     vramguard: needs 9.3 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache); RTX 4060 has 7.7 GiB free, 7.2 GiB after the reserve
     vramguard: cannot make it fit: with every allowed change it is still 2.0 GiB short on RTX 4060
     vramguard: not starting it; `--force` or VRAMGUARD_FORCE=1 runs it as typed
-    vramguard: hint: a quant of at most 2.7 GiB would fit as typed
     vramguard: hint: without `--keep` it can be made to fit
+    vramguard: hint: a quant of at most 2.7 GiB would fit as typed
     ");
     assert_eq!(sandbox.run(&format!("--dry-run --keep all {COMMAND}")).status, Some(125));
     assert_eq!(tool.runs(), [""; 0]);
@@ -228,7 +236,7 @@ fn a_smaller_quant_in_the_same_folder_is_named() {
             .run("--dry-run llama-server -m Llama-8B.Q8_0.gguf -c 4096 -ngl 99")
             .stderr
             .lines()
-            .last()
+            .find(|line| line.contains("wholly"))
             .unwrap()
             .to_owned()
     };
@@ -248,8 +256,8 @@ fn a_hint_says_what_it_would_cost_in_context() {
     };
     assert_snapshot!(hints("7G"), @"vramguard: hint: Llama-8B.Q4_K_M.gguf (4.6 GiB), in the same folder, would stay wholly on the GPU, with a shorter context");
     assert_snapshot!(hints("9.4G"), @"
-    vramguard: hint: with `--margin exact` every layer would stay on the GPU, with a context of 11264
     vramguard: hint: Llama-8B.Q4_K_M.gguf (4.6 GiB), in the same folder, would stay wholly on the GPU
+    vramguard: hint: with `--margin exact` it would all be on the GPU, with a context of 11264
     ");
 }
 
@@ -262,11 +270,13 @@ fn weights_that_outgrow_ram_draw_a_warning_if_mapped_and_a_refusal_if_not() {
     exit 0
     --- stderr
     vramguard: needs 46.7 GiB (39.6 GiB file × 1.15 + 1.2 GiB KV cache); RTX 4060 has 7.7 GiB free
-    vramguard:   GPU layers  81 → 12    -ngl 12
-    vramguard: now needs 7.6 GiB, 12 of 81 layers on the GPU
+    vramguard: prompt caches may grow to 8.0 GiB, but RAM has room for 0 MiB
+    vramguard:   GPU layers    81 → 12            -ngl 12
+    vramguard:   prompt cache  8.0 GiB → 0 MiB    -cram 0
+    vramguard: now needs 7.6 GiB, 12 of 81 layers on the GPU, 33.2 GiB of weights in RAM, at about 0.8 tokens/s; 5 if it all fitted
     vramguard: warning: 33.2 GiB of weights stay on the CPU, but RAM has room for 14.7 GiB: expect it to wait for the disk
     --- stdout
-    llama-server -m m.gguf -c 4096 -ngl 12
+    llama-server -m m.gguf -c 4096 -ngl 12 -cram 0
     ");
     assert_snapshot!(sandbox.run(&format!("{command} --no-mmap")), @"
     exit 125

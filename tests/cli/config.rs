@@ -137,7 +137,7 @@ enabeld = true
     vramguard: ~/.config/vramguard/config.toml:3: `path` belongs in a tool's section, [tools.NAME]
     vramguard: ~/.config/vramguard/config.toml:4: write this section as [tools.llama-server]
     vramguard: ~/.config/vramguard/config.toml:5: unknown tool `olama`; the nearest is `ollama`
-    vramguard: ~/.config/vramguard/config.toml:7: keep: `context` is not one of split, flash, ctx, slots, kv, experts, batch, projector, graphs, layers, share, models, all
+    vramguard: ~/.config/vramguard/config.toml:7: keep: `context` is not one of split, flash, ctx, slots, kv, experts, batch, projector, draft, graphs, layers, gpus, prompt-cache, share, models, all
     vramguard: ~/.config/vramguard/config.toml:8: put a name with a dot in quotes: [models."NAME"]
     vramguard: ~/.config/vramguard/config.toml:10: `vram` cannot be set for one model
     vramguard: ~/.config/vramguard/config.toml:12: unknown key `enabeld`; the nearest is `enabled`
@@ -186,13 +186,13 @@ fn a_mistake_does_not_stop_a_launch_and_the_rest_applies() {
 fn a_launch_says_how_much_a_mistake_costs() {
     let mut sandbox = Sandbox::new();
     FakeTool::install(&mut sandbox, "llama-server");
-    let said = ["margin = 1.1\nreserve = 1G", "[tools.llama]", "[watch]\nenabeld = true", "colour = 1"].map(|text| {
+    let said = ["margin = 1.1\nreserve = 1G", "[tools.kobold]", "[watch]\nenabeld = true", "colour = 1"].map(|text| {
         sandbox.write("c.toml", text);
         sandbox.run("--config c.toml llama-server --version").stderr
     });
-    assert_snapshot!(said.concat(), @r"
+    assert_snapshot!(said.concat(), @"
     vramguard: warning: c.toml:2: string values must be quoted, expected literal string (the whole file is ignored)
-    vramguard: warning: c.toml:1: unknown tool `llama`; the nearest is `llama-server` (the whole section is ignored)
+    vramguard: warning: c.toml:1: unknown tool `kobold`; the nearest is `koboldcpp` (the whole section is ignored)
     vramguard: warning: c.toml:2: unknown key `enabeld`; the nearest is `enabled` (the whole section is ignored)
     vramguard: warning: c.toml:1: unknown key `colour` (ignored)
     ");

@@ -180,7 +180,7 @@ fn no_header_that_is_accepted_overflows_the_estimate() {
             file = file.tensor(&format!("{name}.weight"), &[if rows > 3 { 1 << 18 } else { u32::MAX }, rows], F16);
         }
         let spread = [Spread::Layers, Spread::Rows, Spread::Tensors][rng.usize(..3)];
-        let load = Load { spread, unified: rng.bool(), checkpoints: MAX_SLOTS, ..load(&file, rng.u32(5000..10000), 2) };
+        let load = Load { spread, unified: rng.bool(), ..load(&file, rng.u32(5000..10000), 2) };
         let settings = Settings {
             slots: [1, MAX_SLOTS][rng.usize(..2)],
             batch: [1, MAX_BATCH][rng.usize(..2)],

@@ -125,19 +125,23 @@ fn a_plan_is_pinned_only_where_the_tools_fitter_would_cut_it() {
 }
 
 #[test]
-fn layers_that_must_move_are_left_to_an_active_fitter() {
-    let (sandbox, _) = machine(&["4060"], 7880);
-    Gguf::llama_8b_in(F16).write(sandbox.path("big.gguf"));
+fn layers_that_must_move_are_left_to_an_active_fitter_that_keeps_more_of_them() {
+    let (sandbox, _) = machine(&["3090"], 7880);
+    Gguf::llama_70b().write(sandbox.path("big.gguf"));
     assert_snapshot!(sandbox.run("--dry-run llama-server -m big.gguf"), @"
     exit 0
     --- stderr
-    vramguard: needs 33.2 GiB (15.0 GiB file × 1.15 + 16.0 GiB KV cache); RTX 4060 has 7.7 GiB free
+    vramguard: needs 85.5 GiB (39.6 GiB file × 1.15 + 40.0 GiB KV cache); RTX 3090 has 23.7 GiB free
     vramguard:   KV cache   f16 → q8_0               -ctk q8_0 -ctv q8_0 -fa on
-    vramguard:   context    131072 → 21504           -c 21504
-    vramguard:   placement  all on GPU → auto-fit    -fitt 1122
-    vramguard: llama-server's own auto-fit places the weights; expect roughly half on the CPU, which is slower
+    vramguard:   context    131072 → 19456           -c 19456
+    vramguard:   placement  all on GPU → auto-fit    -fitt 1118
+    vramguard: llama-server's own auto-fit places the weights; expect about 19.7 GiB of them in RAM, at about 1.3 tokens/s; 16 if it all fitted
+    vramguard: note: the speed assumes RAM of 64 GB/s; `--ram-speed` sets it
+    vramguard: hint: a quant of at most 17.8 GiB would stay wholly on the GPU
+    vramguard: hint: with `--min-ctx 32768` context would be 35840, not 19456, with 21.5 GiB of weights in RAM, at about 1.1 tokens/s
+    vramguard: hint: with `--margin exact` 18.7 GiB of weights would be in RAM, not 19.7 GiB, at about 1.3 tokens/s
     --- stdout
-    llama-server -m big.gguf -ctk q8_0 -ctv q8_0 -fa on -c 21504 -fitt 1122
+    llama-server -m big.gguf -ctk q8_0 -ctv q8_0 -fa on -c 19456 -fitt 1118
     ");
     let planned = sandbox.run("check --format json llama-server -m big.gguf").json()["planned"].take();
     assert!(planned["gpu_layers"].is_null() && planned["context"].as_u64() >= Some(16384), "{planned}");
@@ -151,10 +155,10 @@ fn an_even_split_on_uneven_cards_is_rebalanced_and_nothing_else() {
     exit 0
     --- stderr
     vramguard: needs 10.6 GiB (7.6 GiB file × 1.15 + 1.9 GiB KV cache); RTX 4060 (#1) has 7.7 GiB free
-    vramguard:   split  1:1 → 30:3    -ts 30,3
-    vramguard: now needs 21.6 GiB, all 33 layers on 2 GPUs
+    vramguard:   split  1:1 → 33:0    -ts 33,0
+    vramguard: now needs 21.3 GiB, all 33 layers on RTX 3090 (#0)
     --- stdout
-    llama-server -m m.gguf -c 32768 -ngl 99 -ts '30,3'
+    llama-server -m m.gguf -c 32768 -ngl 99 -ts '33,0'
     ");
 }
 
@@ -186,8 +190,9 @@ fn fewer_slots_keep_the_least_context_each() {
     vramguard:   KV cache  f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
     vramguard:   context   131072 → 36864    -c 36864
     vramguard:   slots     8 → 4             -np 4
-    vramguard: now needs 7.7 GiB, all 33 layers on the GPU
-    vramguard: hint: with `--margin exact` slots would be 5, not 4
+    vramguard: now needs 7.7 GiB, all 33 layers on the GPU, context 9216 for each of 4 slots
+    vramguard: hint: with `--min-ctx 32768` context would be 18432, not 9216, with 2 slots
+    vramguard: hint: with `--margin exact` slots would be 5, not 4, with a context of 8192
     --- stdout
     llama-server -m m.gguf -c 36864 -np 4 -ngl 99 -ctk q8_0 -ctv q8_0 -fa on
     ");
@@ -207,12 +212,13 @@ fn without_a_gpu_the_plan_is_made_against_ram() {
     exit 0
     --- stderr
     vramguard: needs 21.2 GiB of RAM; 8.0 GiB is available
-    vramguard:   KV cache  f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on
-    vramguard:   context   131072 → 44032    -c 44032
+    vramguard: prompt caches may grow to 8.0 GiB, but RAM has room for 31 MiB
+    vramguard:   KV cache      f16 → q8_0         -ctk q8_0 -ctv q8_0 -fa on
+    vramguard:   context       131072 → 44032     -c 44032
+    vramguard:   prompt cache  8.0 GiB → 0 MiB    -cram 0
     vramguard: now needs 8.0 GiB of RAM, no GPU in use
-    vramguard: warning: prompt caches may grow to 8.0 GiB, but RAM has room for 31 MiB; `--cache-ram` and `--ctx-checkpoints` limit them in llama-server
     --- stdout
-    llama-server -m m.gguf -c 44032 -dev none --no-mmap -ctk q8_0 -ctv q8_0 -fa on
+    llama-server -m m.gguf -c 44032 -dev none --no-mmap -ctk q8_0 -ctv q8_0 -fa on -cram 0
     ");
 }
 
@@ -354,7 +360,7 @@ fn split_mode_none_charges_the_other_gpus_only_a_context() {
         assert_eq!(asked["gpus"][1]["name"], "RTX 3060");
     }
     Gguf::llama_70b().write(sandbox.path("big.gguf"));
-    assert_snapshot!(rewritten(&sandbox, "llama-server -m big.gguf -c 4096 -sm none -mg 1"), @"llama-server -m big.gguf -c 4096 -sm none -mg 1 -fitt 1054");
+    assert_snapshot!(rewritten(&sandbox, "llama-server -m big.gguf -c 4096 -sm none -mg 1"), @"llama-server -m big.gguf -c 4096 -sm none -mg 1 -ngl 19");
 }
 
 #[test]
@@ -418,11 +424,11 @@ fn slips_that_would_pass_for_fitting_are_named() {
 }
 
 #[test]
-fn a_card_that_is_too_full_to_open_gets_a_way_around_it() {
+fn a_card_that_is_too_full_to_open_is_left_out() {
     let (mut sandbox, _) = machine(&["3090", "4060"], 7880);
     sandbox.hold(std::process::id(), 1, 7850);
     let run = sandbox.run("--dry-run llama-server -m m.gguf -c 8192 -ngl 99");
-    assert!(run.stderr.contains("RTX 4060 is nearly full; `-dev CUDA0` leaves it out"), "{run}");
+    assert_eq!(run.stdout, "llama-server -m m.gguf -c 8192 -ngl 99 -dev CUDA0\n", "{run}");
     assert_eq!(sandbox.run("check llama-server -m m.gguf -c 8192 -ngl 99 -dev CUDA0").status, Some(0));
 }
 

@@ -49,6 +49,7 @@ fn the_context_is_shortened_and_a_command_that_fits_is_left_alone() {
     vramguard: hint: an 8-bit KV cache takes half the room; only the app's settings for the model can ask for it
     vramguard: note: the estimate is rough: LM Studio's engine is closed, and is taken to be llama.cpp
     vramguard: hint: with `--margin exact` context would be 23552, not 19456
+    vramguard: hint: with `--min-ctx 32768` context would stay 65536, with 2.1 GiB of weights in RAM, at about 7 tokens/s
     --- stdout
     ran load llama-3.1-8b --context-length 19456 --gpu max --ttl 60
     ");

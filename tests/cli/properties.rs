@@ -1,6 +1,7 @@
 //! What must hold for every plan, from a command line to a command line, over seeded random commands and cards.
 
 mod commands;
+mod speed;
 
 use std::ffi::OsString;
 
@@ -13,16 +14,19 @@ use self::commands::{FOREIGN, Generator};
 use crate::support::Sandbox;
 
 const CASES: u64 = 200;
-const KEEPS: [(&str, Keep, &[Knob]); 9] = [
+const KEEPS: [(&str, Keep, &[Knob]); 12] = [
     ("split", Keep::Split, &[Knob::Split]),
     ("flash", Keep::Flash, &[Knob::Flash]),
     ("ctx", Keep::Ctx, &[Knob::Context]),
     ("slots", Keep::Slots, &[Knob::Slots]),
-    ("kv", Keep::Kv, &[Knob::Cache, Knob::CacheToRam]),
+    ("kv", Keep::Kv, &[Knob::Cache, Knob::DraftCache, Knob::CacheToRam]),
     ("experts", Keep::Experts, &[Knob::Experts, Knob::ExpertCache]),
     ("batch", Keep::Batch, &[Knob::Batch]),
     ("projector", Keep::Projector, &[Knob::Projector]),
-    ("layers", Keep::Layers, &[Knob::Layers, Knob::Offload]),
+    ("layers", Keep::Layers, &[Knob::Layers, Knob::FeedForward, Knob::Offload]),
+    ("draft", Keep::Draft, &[Knob::Draft]),
+    ("gpus", Keep::Gpus, &[Knob::Gpus]),
+    ("prompt-cache", Keep::PromptCache, &Knob::PROMPT_CACHES),
 ];
 
 struct Case<'a> {
@@ -38,10 +42,13 @@ impl<'a> Case<'a> {
     fn random(seed: u64, sandbox: &'a Sandbox, generator: &Generator) -> Self {
         let mut rng = Rng::with_seed(seed);
         let gpus = rng.choice([1, 1, 1, 2, 2, 4]).unwrap();
-        let vram: Vec<_> = (0..gpus).map(|_| format!("{}M", rng.u64(1200..26000))).collect();
+        let mut free = || if rng.u8(..20) == 0 { rng.u64(50..1200) } else { rng.u64(1200..26000) };
+        let vram: Vec<_> = (0..gpus).map(|_| format!("{}M", free())).collect();
+        let cards: Vec<_> = (0..gpus).map(|_| rng.choice(["a6000", "a6000", "a40", "pro6000"]).unwrap()).collect();
         let kept: Vec<_> = KEEPS.iter().filter(|_| rng.u8(..10) == 0).collect();
         let min_context = rng.choice([8192, 8192, 3000, 32768]).unwrap();
         let config = [
+            if rng.bool() { format!("gpu = {cards:?}") } else { String::new() },
             format!("vram = {vram:?}"),
             rng.choice(["", "", "ram = '6G'", "ram = '32G'"]).unwrap().into(),
             // A policy means the same for one model as for all.
@@ -88,8 +95,12 @@ fn check_plan(case: &Case, judged: &Judged, plan: &Plan) -> Result<(), String> {
     let request = &judged.request;
     let handed_over = plan.handover().is_some() || request.allowed.fitter.as_ref().is_some_and(|own| own.is_forced);
     require(handed_over || fits(judged, &plan.settings), "a plan fits its budget")?;
-    // How many models stay loaded is no part of one load's fit.
-    let knobs = || plan.knobs().filter(|knob| *knob != Knob::LoadedModels);
+    for knob in plan.knobs().filter(|knob| Knob::PROMPT_CACHES.contains(knob)) {
+        let undone = request.workload.usage(&knob.taken_from(&request.asked, &plan.settings)).ram.prompt_cache;
+        require(Some(undone) > judged.budget.room_for_prompt_caches(&plan.usage), "no limit on RAM is needless")?;
+    }
+    // Neither those limits nor how many models stay loaded is part of one load's fit.
+    let knobs = || plan.knobs().filter(|knob| *knob != Knob::LoadedModels && !Knob::PROMPT_CACHES.contains(knob));
     require(!fits(judged, &request.asked) || knobs().count() == 0, "a command that fits is unchanged")?;
     for (_, keep, knobs) in KEEPS {
         let stays = |knob: &Knob| knob.taken_from(&request.asked, &plan.settings) == plan.settings;
@@ -114,29 +125,48 @@ fn check_rewrite(case: &Case, judged: &Judged, plan: &Plan) -> Result<(), String
     };
     require(foreign(rewritten) == foreign(&case.command), "unknown words keep their bytes and order")?;
     let again = case.judge(rewritten)?;
-    let says = |judged: &Judged, settings: &Settings| (settings.context, judged.request.workload.usage(settings));
+    let says = |judged: &Judged, settings: &Settings| {
+        let usage = judged.request.workload.usage(settings);
+        (settings.context, settings.unused_gpus.others(usage.gpus).collect::<Vec<_>>(), usage.ram)
+    };
     let agrees =
         again.request.asked == plan.settings || says(&again, &again.request.asked) == says(judged, &plan.settings);
     // A server that is told other headroom demands other room.
-    require(agrees || (judged.outlook.is_some() && plan.headroom().is_some()), "the command says what the plan says")?;
+    // Where every model spills, the plan stands for the nearest to fitting, which under new settings may be another.
+    let is_another = again.request.layers != judged.request.layers && plan.handover().is_some();
+    require(
+        agrees || (judged.outlook.is_some() && (plan.headroom().is_some() || is_another)),
+        "the command says what the plan says",
+    )?;
     require(again.outcome.is_ok(), "a rewritten command is not refused")?;
     // Headroom shifts how Ollama divides a model that spills over several GPUs, and so what it overlooks on each.
     let may_shift = judged.outlook.is_some() && plan.handover().is_some() && judged.request.gpus.len() > 1;
     require(may_shift || again.rewrite.command == *rewritten, "guarding a rewritten command changes nothing")
 }
 
-/// `expected` are the changes that the commands must have drawn out between them.
-fn keeps_the_promises(generator: &Generator, expected: &[Knob]) -> Vec<Change> {
+/// `expected` are the changes that the commands must have drawn out between them, and with a fitter also a pin and a
+/// handover. More are drawn until they have.
+fn keeps_the_promises(generator: &Generator, expected: &[Knob], has_fitter: bool) {
     let sandbox = Sandbox::new();
     (generator.prepare)(&sandbox);
     let cases = std::env::var("PROPERTY_CASES").map_or(CASES, |count| count.parse().unwrap());
-    let (mut failures, mut seen) = (Vec::new(), Vec::new());
-    for seed in 0..cases {
+    let (mut failures, mut seen, mut hints) = (Vec::new(), Vec::new(), 0);
+    let is_covered = |seen: &[Change]| {
+        expected.iter().all(|knob| seen.contains(&Change::Setting(*knob))) && (!has_fitter || works_with_a_fitter(seen))
+    };
+    for seed in 0..5 * cases {
+        if seed >= cases && is_covered(&seen) {
+            break;
+        }
         let case = Case::random(seed, &sandbox, generator);
         let checked = case.judge(&case.command).and_then(|judged| {
+            hints += speed::check_hints(&case, &judged)?;
             let Ok(plan) = &judged.outcome else { return Ok(()) };
             seen.extend(plan.changes.clone());
-            let checked = check_plan(&case, &judged, plan).and_then(|()| check_rewrite(&case, &judged, plan));
+            let checked = check_plan(&case, &judged, plan)
+                .and_then(|()| check_rewrite(&case, &judged, plan))
+                .and_then(|()| speed::check_no_way_is_faster(&case, &judged, plan))
+                .and_then(|()| speed::check_margin_is_told(&case, &judged, plan));
             checked.map_err(|property| format!("{property}\n  {:?} {:?}", plan.changes, plan.settings))
         });
         let context = |property| format!("seed {seed}: {property}\n  {:?}\n  {:?}", case.command, case.config);
@@ -148,10 +178,8 @@ fn keeps_the_promises(generator: &Generator, expected: &[Knob]) -> Vec<Change> {
         failures.len(),
         failures[..failures.len().min(4)].join("\n")
     );
-    for knob in expected {
-        assert!(seen.contains(&Change::Setting(*knob)), "no case changed {knob:?}");
-    }
-    seen
+    assert!(hints > 0, "no case drew a hint to follow");
+    assert!(is_covered(&seen), "no case made one of the expected changes");
 }
 
 fn works_with_a_fitter(seen: &[Change]) -> bool {
@@ -161,29 +189,30 @@ fn works_with_a_fitter(seen: &[Change]) -> bool {
 #[test]
 fn llama_server() {
     use Knob::*;
-    let seen = keeps_the_promises(&commands::LLAMA, &[Split, Flash, Cache, Experts, Batch, Context, Slots, Layers]);
-    assert!(works_with_a_fitter(&seen));
+    keeps_the_promises(
+        &commands::LLAMA,
+        &[Split, Flash, Cache, Experts, Batch, Context, Slots, Layers, Projector, PromptCache, Gpus, FeedForward],
+        true,
+    );
 }
 
 #[test]
 fn koboldcpp() {
     use Knob::*;
-    let seen =
-        keeps_the_promises(&commands::KOBOLD, &[Split, Flash, Cache, Experts, Batch, Context, Projector, Layers]);
-    assert!(works_with_a_fitter(&seen));
+    keeps_the_promises(&commands::KOBOLD, &[Split, Flash, Cache, Experts, Batch, Context, Projector, Layers], true);
 }
 
 #[test]
 fn vllm() {
-    keeps_the_promises(&commands::VLLM, &[Knob::Share, Knob::Cache, Knob::Context, Knob::Slots, Knob::Offload]);
+    keeps_the_promises(&commands::VLLM, &[Knob::Share, Knob::Cache, Knob::Context, Knob::Slots, Knob::Offload], false);
 }
 
 #[test]
 fn lm_studio() {
-    keeps_the_promises(&commands::LM_STUDIO, &[Knob::Context, Knob::Layers]);
+    keeps_the_promises(&commands::LM_STUDIO, &[Knob::Context, Knob::Layers], false);
 }
 
 #[test]
 fn ollama() {
-    keeps_the_promises(&commands::OLLAMA, &[Knob::Cache, Knob::Context, Knob::Slots]);
+    keeps_the_promises(&commands::OLLAMA, &[Knob::Cache, Knob::Context, Knob::Slots], false);
 }

@@ -192,7 +192,7 @@ fn the_limit_is_the_most_models_that_fit_in_any_order() {
     assert_eq!(added("--vram 16G --model a --model b", ""), None);
     assert_eq!(added("--vram 16G --keep models", ""), None);
     assert_eq!(added("--vram 16G --force", ""), None);
-    assert_eq!(added("--vram 24G --ram 12G", "-ngl 0 --no-mmap").unwrap(), "2");
+    assert_eq!(added("--vram 24G --ram 12G", "-ngl 0 --no-mmap -cram 0").unwrap(), "2");
     // The engine's own fitter wants a gigabyte more, or it would move the second model's layers.
     assert_eq!(added("--vram 12.6G --margin exact", "-ngl 99").unwrap(), "2");
     assert_eq!(added("--vram 12.6G --margin exact", "").unwrap(), "1");

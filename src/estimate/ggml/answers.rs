@@ -74,6 +74,7 @@ pub struct Store {
 }
 
 /// What takes the place of the formulas' cache, and what adds to their compute buffer.
+#[derive(Clone)]
 pub(super) struct Corrections {
     /// For each block.
     parts: Vec<Vec<Part>>,

@@ -71,6 +71,7 @@ impl Prepared {
             holder.work.experts |= layer.experts.bytes > 0.0;
             let said =
                 self.corrections.as_ref().and_then(|said| said.cache(&self.load.model, index, caches, settings.cache));
+            devices.at(gpu.filter(|_| index >= settings.cpu_feed_forward as usize)).weights.add(layer.feed_forward);
             devices.at(gpu.filter(|_| settings.cache_on_gpu)).cache += said.unwrap_or_else(|| caches.of(kept));
         }
 
@@ -91,7 +92,7 @@ impl Prepared {
         devices
     }
 
-    fn head_device(&self, placement: &LayerRanges) -> Option<usize> {
+    pub(super) fn head_device(&self, placement: &LayerRanges) -> Option<usize> {
         self.weights.head.sent_to.unwrap_or_else(|| placement.gpu_of(self.kept.len() - 1))
     }
 

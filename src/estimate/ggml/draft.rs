@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::prepared::PROCESS_BYTES;
 use super::{Load, Prepared};
 use crate::model::{Block, Model, TensorRole};
-use crate::request::{CacheTypes, GpuUse, Settings, Usage};
+use crate::request::{CacheType, CacheTypes, GpuSet, GpuUse, Reads, Settings, Usage};
 
 /// A second model. It follows the main model's slots, split and flash attention.
 #[derive(Clone)]
@@ -20,6 +20,20 @@ pub struct Draft {
 }
 
 impl Load {
+    /// Whether the draft is a model of its own, which borrows nothing that lies on the main model's GPUs.
+    pub fn draft_can_move(&self) -> bool {
+        let is_plain = |model: &Model| model.target_width() == 0 && model.blocks.iter().any(|block| block.caches);
+        self.self_draft_tokens.is_none() && self.draft.as_ref().is_some_and(|draft| is_plain(&draft.load.model))
+    }
+
+    pub fn draft_cache_can_shrink(&self) -> bool {
+        let (load, cache) = match &self.draft {
+            Some(draft) => (&draft.load, draft.cache),
+            None => (self, self.self_draft_tokens.map(|_| self.self_draft_cache)),
+        };
+        cache.is_some_and(|cache| !cache.key.is_quantised()) && !load.smaller_caches().is_empty()
+    }
+
     /// How many drafted tokens the recurrent state can be rewound by. It is kept once more for each.
     pub(super) fn rewound_tokens(&self) -> u32 {
         self.self_draft_tokens.unwrap_or(if self.tapped_width() > 0 { self.drafted_tokens } else { 0 })
@@ -47,6 +61,7 @@ impl Model {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct PreparedDraft {
     draft: Draft,
     prepared: Prepared,
@@ -102,20 +117,28 @@ impl PreparedDraft {
         let (slots, contexts) = if engine.shared_draft_context { (main.slots, 1) } else { (1, main.slots.max(1)) };
         let is_shared = load.unified && engine.shares_unified_cache;
         let context = if is_shared { main.context } else { main.context.div_ceil(contexts.into()) };
-        let settings = Settings {
+        let mut settings = Settings {
             context: self.draft.context.unwrap_or(context),
             slots,
             cache: self.draft.cache.unwrap_or(main.cache),
             batch: load.draft_batch.unwrap_or(main.batch),
             gpu_layers: if self.shares_weights { main.gpu_layers } else { self.draft.gpu_layers },
             cpu_experts: if self.shares_weights { main.cpu_experts } else { 0 },
+            cpu_feed_forward: if self.shares_weights { main.cpu_feed_forward } else { 0 },
             expert_cache_mib: 0,
+            unused_gpus: main.unused_gpus.among(self.draft.gpu_indices.iter().copied()),
             ..main.clone()
         };
+        if main.small_draft_cache {
+            settings.cache = CacheTypes::both(CacheType::Q8_0);
+        }
+        if !main.draft_on_gpu {
+            (settings.gpu_layers, settings.unused_gpus) = (0, GpuSet::ALL);
+        }
         let drafted = self.prepared.contexts(&settings, contexts.into());
         for (&index, mut side) in self.draft.gpu_indices.iter().zip(drafted.gpus) {
             if self.shares_weights {
-                side = GpuUse { weights: 0, file: 0, ..side };
+                side = GpuUse { weights: 0, file: 0, per_token: Reads::default(), ..side };
             }
             if !(engine.fit_counts_side_models && self.can_load_alone) {
                 side.unseen_by_fitter = side.itemised();
@@ -123,6 +146,11 @@ impl PreparedDraft {
             usage.gpus.get_mut(index).into_iter().for_each(|used| super::add(used, side));
         }
         usage.ram.resident += drafted.ram.resident.saturating_sub(PROCESS_BYTES);
-        usage.ram.mapped += if self.shares_weights { 0 } else { drafted.ram.mapped };
+        if !self.shares_weights {
+            usage.ram.mapped += drafted.ram.mapped;
+            // It runs at least once for each token. How many of its guesses are kept cannot be known.
+            usage.ram.per_token.weights += drafted.ram.per_token.weights;
+        }
+        usage.ram.per_token.tells_speed = false;
     }
 }

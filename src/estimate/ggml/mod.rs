@@ -12,6 +12,7 @@ mod graph;
 mod placement;
 mod prepared;
 mod projector;
+mod reads;
 mod scratch;
 mod tensor_split;
 mod weights;
@@ -62,9 +63,6 @@ pub struct Load {
     /// A table of per-block inputs that is larger than this stays on disk, in builds that can leave it there.
     pub lazy_above: u64,
     pub embeddings: bool,
-    pub prompt_cache: u64,
-    /// Checkpoints kept for each slot of a sliding-window or recurrent model.
-    pub checkpoints: u32,
     pub projector: Option<Rc<Model>>,
     /// On a GPU, the projector follows the flash attention setting. Otherwise it goes without there.
     pub projector_flashes: bool,
@@ -128,8 +126,6 @@ impl Load {
             mapped: true,
             lazy_above: LAZY_TABLE_BYTES,
             embeddings: false,
-            prompt_cache: 0,
-            checkpoints: 0,
             projector: None,
             projector_flashes: true,
             projector_gpu: 0,
@@ -189,6 +185,7 @@ fn add(used: &mut GpuUse, side: GpuUse) {
     used.compute += side.compute;
     used.file += side.file;
     used.late += side.late;
+    used.per_token.weights += side.per_token.weights;
     used.unseen_by_fitter += side.unseen_by_fitter;
 }
 

@@ -12,13 +12,14 @@ use super::widths::Widths;
 use super::{Load, Spread, flash, scratch, whole};
 use crate::estimate::runtime;
 use crate::model::Span;
-use crate::request::{CacheType, CacheTypes, Flash, GpuUse, RamUse, Settings, Usage, Workload};
+use crate::request::{CacheType, CacheTypes, Flash, GpuSet, GpuUse, RamUse, Reads, Settings, Usage, Workload};
 use crate::size::MIB;
 
 /// The engine's code, tokenizer and graph descriptions.
 pub(super) const PROCESS_BYTES: u64 = 192 * MIB;
 
 /// A load with the work done that no setting changes.
+#[derive(Clone)]
 pub struct Prepared {
     pub(super) load: Load,
     engine: Engine,
@@ -43,8 +44,12 @@ impl Workload for Prepared {
             draft.add_to(&mut usage, &self.load, settings);
         }
         // The engine makes a context on each GPU that it lists, if only to ask what is free.
-        for (used, gpu) in usage.gpus.iter_mut().zip(&self.load.gpus) {
-            used.runtime = if used.itemised() > 0 { runtime::allowance(gpu) } else { runtime::context(gpu) };
+        for (index, (used, gpu)) in usage.gpus.iter_mut().zip(&self.load.gpus).enumerate() {
+            used.runtime = match used.itemised() {
+                0 if settings.unused_gpus.has(index) => 0,
+                0 => runtime::context(gpu),
+                _ => runtime::allowance(gpu),
+            };
         }
         usage
     }
@@ -75,6 +80,9 @@ impl Prepared {
 
     /// The weights, and this many contexts over them. Where the placement is in doubt, each GPU gets its worse case.
     pub(super) fn contexts(&self, settings: &Settings, count: f64) -> Usage {
+        if let Some(usage) = self.without_unused_gpus(settings, count) {
+            return usage;
+        }
         let (likely, other) = LayerRanges::candidates(&self.load, self.engine, settings);
         let mut usage = self.placed(&likely, settings, count);
         if let Some(other) = other {
@@ -83,6 +91,21 @@ impl Prepared {
             }
         }
         usage
+    }
+
+    /// `None` if no GPU is left out, or none is left for the layers that are to be on one.
+    fn without_unused_gpus(&self, settings: &Settings, count: f64) -> Option<Usage> {
+        let unused = Some(settings.unused_gpus).filter(|&unused| unused != GpuSet::NONE)?;
+        let mut rest = self.clone();
+        rest.load.gpus = unused.others(rest.load.gpus).collect();
+        if rest.load.gpus.is_empty() && settings.gpu_layers > 0 {
+            return None;
+        }
+        let split = settings.split.clone().map(|shares| unused.others(shares).collect());
+        let usage = rest.contexts(&Settings { split, unused_gpus: GpuSet::NONE, ..settings.clone() }, count);
+        let mut gpus = vec![GpuUse::default(); self.load.gpus.len()];
+        unused.others(&mut gpus).zip(usage.gpus).for_each(|(slot, used)| *slot = used);
+        Some(Usage { gpus, ..usage })
     }
 
     fn placed(&self, placement: &LayerRanges, settings: &Settings, contexts: f64) -> Usage {
@@ -114,10 +137,13 @@ impl Prepared {
                 file: whole(share * (self.load.model.file_bytes as f64 - self.weights.large_tables)),
                 unseen_by_fitter: whole(unseen + (contexts - 1.0) * buffer),
                 late: whole(contexts * pool),
+                per_token: Reads::default(),
             }
         };
         let gpus = devices.gpus.iter().zip(&self.load.gpus).map(used).collect();
-        Usage { gpus, ram: self.ram(&devices.cpu, &step, settings, contexts) }
+        let mut usage = Usage { gpus, ram: self.ram(&devices.cpu, &step, settings, contexts) };
+        self.add_reads(&mut usage, &devices, placement, caches, settings);
+        usage
     }
 
     /// The tokens of a batch that the engine reserves logits for.
@@ -152,12 +178,17 @@ impl Prepared {
     fn is_pipelined(&self, settings: &Settings) -> bool {
         let Load { gpus, spread, overrides, model, .. } = &self.load;
         let all_on_gpus = settings.gpu_layers >= model.layers && settings.cache_on_gpu;
-        let is_plain = overrides.is_empty() && settings.cpu_experts == 0 && settings.expert_cache_mib == 0;
+        let is_plain = overrides.is_empty()
+            && settings.cpu_experts.max(settings.cpu_feed_forward) == 0
+            && settings.expert_cache_mib == 0;
         self.load.pipelines && gpus.len() > 1 && *spread == Spread::Layers && all_on_gpus && is_plain
     }
 
     fn ram(&self, cpu: &Device, step: &Step, settings: &Settings, contexts: f64) -> RamUse {
-        let Load { mapped, embeddings, checkpoints, prompt_cache, full_windows, .. } = self.load;
+        let Load { mapped, embeddings, full_windows, .. } = self.load;
+        // Only a completion leaves a prompt behind.
+        let (prompt_mib, checkpoints) =
+            if embeddings { (0, 0) } else { (settings.prompt_cache_mib, settings.checkpoints) };
         let (caches, slots) = (step.caches, f64::from(settings.slots));
         let outputs = 4.0 * self.widths.logits * if embeddings { caches.batch } else { slots };
         let buffers = cpu.cache + step.buffer(&cpu.work).max(step.host_buffer()) + outputs;
@@ -174,7 +205,9 @@ impl Prepared {
         RamUse {
             resident: PROCESS_BYTES + whole(contexts * buffers + copied),
             mapped: whole(mapped),
-            prompt_cache: whole(prompt_cache as f64 + f64::from(checkpoints) * snapshot),
+            prompt_cache: u64::from(prompt_mib) * MIB + whole(f64::from(checkpoints) * snapshot),
+            weights: whole(cpu.weights.bytes),
+            per_token: Reads::default(),
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::model::gguf::Tensor;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Group {
     pub bytes: f64,
+    /// The part that generating one token does not read: tables, and the experts that it does not visit.
+    pub unread: f64,
     /// The largest of them, which is what a GPU must make room for to run them from RAM.
     pub largest: f64,
     /// The largest that is a feed-forward network's gate or up matrix.
@@ -23,6 +25,7 @@ pub(super) struct Group {
 impl Group {
     pub fn add(&mut self, other: Self) {
         self.bytes += other.bytes;
+        self.unread += other.unread;
         self.largest = self.largest.max(other.largest);
         self.largest_inlet = self.largest_inlet.max(other.largest_inlet);
         self.largest_attention = self.largest_attention.max(other.largest_attention);
@@ -33,6 +36,7 @@ impl Group {
 pub(super) struct Layer {
     pub own: Group,
     pub experts: Group,
+    pub feed_forward: Group,
     /// The experts that overrides send to RAM.
     pub experts_in_ram: f64,
     /// Matrices that are divided by rows, and how many.
@@ -40,7 +44,7 @@ pub(super) struct Layer {
     pub divided_count: f64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Weights {
     /// The blocks, then the output layer. The output matrix is apart, in `head`.
     pub layers: Vec<Layer>,
@@ -120,8 +124,10 @@ impl Weights {
         let is_inlet = (is_expert || tensor.is_dense_feed_forward()) && !tensor.part().starts_with("ffn_down");
         let bytes_if = |is| if is { bytes } else { 0.0 };
         let is_attention = matches!(tensor.role, TensorRole::Block(_)) && !tensor.part().starts_with("ffn");
+        let visited = if is_expert { load.model.experts_used as f64 / tensor.shape[2].max(1) as f64 } else { 1.0 };
         let group = Group {
             bytes,
+            unread: if is_table { bytes } else { (bytes * (1.0 - visited.min(1.0))).floor() },
             largest: bytes_if(!is_table),
             largest_inlet: bytes_if(is_inlet),
             largest_attention: bytes_if(is_attention),
@@ -154,6 +160,7 @@ impl Weights {
                 layer.divided_count += 1.0;
             }
             (None, Some(layer)) if is_expert => layer.experts.add(group),
+            (None, Some(layer)) if tensor.is_dense_feed_forward() => layer.feed_forward.add(group),
             (None, Some(layer)) => layer.own.add(group),
         }
     }

@@ -4,7 +4,7 @@ use super::Load;
 use crate::model::gguf::Tensor;
 use crate::model::{Block, Model, Span, State, TensorRole};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Widths {
     pub embedding: f64,
     /// The experts that a token visits.
@@ -74,7 +74,7 @@ pub(super) struct Attention {
 }
 
 /// What multiplying by the model's matrices takes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Matrices {
     /// The inputs of a quantised one.
     pub quantised_inputs: f64,

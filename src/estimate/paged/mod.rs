@@ -14,7 +14,7 @@ use shards::Shard;
 
 use crate::machine::Gpu;
 use crate::model::checkpoint::{Architecture, Encoders, Mixer, Weights, product};
-use crate::request::{Capacity, GpuUse, RamUse, Settings, Usage, Workload};
+use crate::request::{Capacity, GpuUse, RamUse, Reads, Settings, Usage, Workload};
 use crate::size::{GIB, Size};
 
 /// How many ways the work is split. Each is at least 1.
@@ -195,6 +195,7 @@ impl Workload for Paged {
     fn usage(&self, settings: &Settings) -> Usage {
         let (gpus, in_ram): (Vec<_>, Vec<_>) =
             self.ranks.iter().map(|&(stage, card)| self.rank(&self.stages[stage], card, settings)).unzip();
+        let offloaded = in_ram.into_iter().sum();
         let resident = if gpus.is_empty() {
             let stages = self.stages.iter().map(|stage| self.rank(stage, Card::default(), settings));
             let one_each =
@@ -203,9 +204,11 @@ impl Workload for Paged {
                 self.stages.iter().map(|stage| self.worker(stage, Card::default(), settings).activations());
             product([one_each, self.engine.parallel.tensor, self.engine.parallel.data]) + activations.max().unwrap_or(0)
         } else {
-            in_ram.into_iter().sum()
+            offloaded
         };
-        Usage { gpus, ram: RamUse { resident, ..RamUse::default() } }
+        // Nothing is published of its speed, so this serves only to compare plans.
+        let (weights, per_token) = (offloaded, Reads { weights: offloaded, ..Reads::default() });
+        Usage { gpus, ram: RamUse { resident, weights, per_token, ..RamUse::default() } }
     }
 
     fn capacity(&self, settings: &Settings, gpus: &[Gpu]) -> Option<Capacity> {

@@ -51,7 +51,10 @@ impl Workload for Neediest {
             return usage.clone();
         }
         let usages = self.members.iter().map(|member| self.usage_of(member, &settings));
-        let usage = usages.reduce(|one, other| self.worse(one, &other)).unwrap_or_default();
+        let mut usage = usages.reduce(|one, other| self.worse(one, &other)).unwrap_or_default();
+        // Each model that is loaded has prompt caches of its own.
+        let loaded = self.members.len().min(settings.loaded_models.max(1) as usize);
+        usage.ram.prompt_cache = usage.ram.prompt_cache.saturating_mul(loaded as u64);
         self.answers.borrow_mut().push((settings, usage.clone()));
         usage
     }
@@ -105,6 +108,7 @@ impl Neediest {
             resident: ours.resident.max(theirs.resident),
             mapped: ours.mapped.max(theirs.mapped),
             prompt_cache: ours.prompt_cache.max(theirs.prompt_cache),
+            ..std::cmp::max_by_key(ours, theirs, |ram| ram.weights)
         };
         one
     }

@@ -12,7 +12,7 @@ use std::{mem, slice};
 pub use self::outlook::{Fate, Forecast, Outlook};
 use super::ladder::AMPLE_CONTEXT;
 use super::{Budget, Change, Keep, Knob, Margin, Outcome, Plan, Planner, Policy};
-use crate::request::{Origin, Request, Settings, SharedLoads, StoredModel};
+use crate::request::{Origin, Placement, Request, Settings, SharedLoads, StoredModel};
 
 /// A model, and the terms on which it is planned for.
 #[derive(Clone)]
@@ -165,7 +165,7 @@ impl<'a> Selection<'a> {
 
     /// The plan for [`Self::request`] in the server's terms: it places the layers itself, and is steered by its
     /// headroom and by how many models it may keep loaded.
-    pub fn complete(&self, Plan { mut settings, usage, changes }: Plan) -> Plan {
+    pub fn complete(&self, Plan { mut settings, mut usage, changes }: Plan) -> Plan {
         let headroom = headroom::needed(self, &settings);
         let limit = self.members().next().expect("a server has a model");
         let in_servers_terms = |change| match change {
@@ -176,6 +176,13 @@ impl<'a> Selection<'a> {
             change => change,
         };
         let mut changes: Vec<_> = changes.into_iter().map(in_servers_terms).collect();
+        if changes.iter().any(|change| matches!(change, Change::Handover(_))) {
+            // The server goes by its headroom, and not by the margin.
+            let leaves = |placed: &Placement| placed.slack(&self.loads.gpus) >= headroom.or(Some(limit.headroom));
+            let placed = limit.place(&settings, limit.most_layers(&settings, leaves)).usage;
+            usage.gpus.iter_mut().zip(placed.gpus).for_each(|(used, placed)| used.per_token = placed.per_token);
+            (usage.ram.weights, usage.ram.per_token) = (placed.ram.weights, placed.ram.per_token);
+        }
         if changes.contains(&Change::Setting(Knob::Split)) {
             let layers = limit.place(&settings, limit.layers).layers;
             settings.split = Some(layers.into_iter().map(|count| count as f32).collect());

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 pub use self::patterns::Patterns;
 use crate::env::Env;
-use crate::estimate::ggml::Load;
+use crate::estimate::ggml::{Load, Spread};
 use crate::model::Model;
 use crate::model::gguf::{self, Replacement};
 use crate::model::source::Source;
@@ -17,6 +17,9 @@ use crate::request::BatchLimits;
 pub const CONTEXT_STEP: u64 = 1024;
 /// `n_ubatch` in common/common.h.
 pub const DEFAULT_BATCH: u32 = 512;
+/// llama-server's `--cache-ram` and `--ctx-checkpoints` (common/common.h).
+pub const DEFAULT_PROMPT_CACHE_MIB: u32 = 8192;
+pub const DEFAULT_CHECKPOINTS: u32 = 32;
 /// Below this, prompts slow down sharply for little memory.
 const LEAST_BATCH: u32 = 128;
 
@@ -45,6 +48,12 @@ pub fn read_sharded(
 /// An image must fit one batch.
 pub fn batch_limits(load: &Load) -> BatchLimits {
     BatchLimits { default: DEFAULT_BATCH, least: if load.projector.is_some() { DEFAULT_BATCH } else { LEAST_BATCH } }
+}
+
+/// The blocks whose feed-forward weights can move to RAM by themselves. A model with experts moves those instead.
+pub fn feed_forward_blocks(load: &Load) -> u32 {
+    let is_dense = load.model.expert_blocks == 0 && load.model.tensors.iter().any(|it| it.is_dense_feed_forward());
+    if is_dense && load.spread == Spread::Layers && !load.gpus.is_empty() { load.model.blocks.len() as u32 } else { 0 }
 }
 
 /// A device's name is a backend and a number, as in `CUDA1` or `Vulkan0`.

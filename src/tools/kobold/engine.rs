@@ -66,6 +66,7 @@ pub fn asked(options: &Options, load: &Load, devices: &GpuChoice) -> Result<Sett
         && !devices.is_metal
         && (layers.is_some() || options.release < Release::CPU_KEEPS_OPEN_COUNT);
     let experts = if is_placed { options.count("moecpu", u32::MAX)? } else { 0 };
+    let feed_forward = if is_placed { options.count("ffncpu", u32::MAX)? } else { 0 };
     let lowvram_word = !options.offers("lowvram") && options.has_word("usecuda", "lowvram");
     Ok(Settings {
         context: each.max(pool.unwrap_or(0)),
@@ -77,6 +78,7 @@ pub fn asked(options: &Options, load: &Load, devices: &GpuChoice) -> Result<Sett
         gpu_layers: if load.gpus.is_empty() || is_cleared { 0 } else { layers.unwrap_or(u32::MAX).min(model.layers) },
         split: devices.split(options)?.filter(|_| is_placed),
         cpu_experts: experts.min(MOST_MOVED_BLOCKS).min(model.expert_blocks),
+        cpu_feed_forward: feed_forward.min(MOST_MOVED_BLOCKS).min(ggml::feed_forward_blocks(load)),
         cache_on_gpu: !(lowvram_word || options.offers("lowvram") && options.is_on("lowvram")),
         projector_on_gpu: !options.is_on("mmprojcpu"),
         ..Settings::default()
@@ -172,6 +174,8 @@ pub fn allowed(options: &Options, load: &Load, asked: &Settings) -> Result<Allow
         caches: if quantising_fault(options, load).is_some() { Vec::new() } else { load.smaller_caches() },
         caches_need_flash: true,
         experts: if on_gpu && options.offers("moecpu") { load.model.expert_blocks.min(MOST_MOVED_BLOCKS) } else { 0 },
+        feed_forward: if options.offers("ffncpu") { ggml::feed_forward_blocks(load).min(MOST_MOVED_BLOCKS) } else { 0 },
+        longest_request: Some(each),
         batch: Some(ggml::batch_limits(load)),
         projector: on_gpu && load.projector.is_some() && options.offers("mmprojcpu"),
         layers: on_gpu,

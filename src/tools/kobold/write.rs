@@ -61,6 +61,7 @@ impl KoboldWriter {
                 [("tensor_split", shares)].into_iter().chain(count).collect()
             }
             Knob::Experts => [set("moecpu", settings.cpu_experts)].into_iter().chain(count).collect(),
+            Knob::FeedForward => [set("ffncpu", settings.cpu_feed_forward)].into_iter().chain(count).collect(),
             Knob::Flash => vec![switch("flashattention")],
             Knob::Cache => {
                 // Only the numbers mean the same to every release.
@@ -82,9 +83,8 @@ impl KoboldWriter {
             Knob::Projector => vec![switch("mmprojcpu")],
             Knob::CacheToRam => vec![switch("lowvram")],
             Knob::Layers => vec![layers],
-            Knob::Share | Knob::LoadedModels | Knob::ExpertCache | Knob::Slots | Knob::Graphs | Knob::Offload => {
-                Vec::new()
-            }
+            // The ladder turns only the knobs that the request allows.
+            _ => Vec::new(),
         }
     }
 

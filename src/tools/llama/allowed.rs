@@ -7,7 +7,7 @@ use super::build::Build;
 use super::flags::Role;
 use super::settings::{self, Slots};
 use crate::estimate::ggml::{Load, Spread};
-use crate::request::{AllowedChanges, ContextLimits, Fitter, MAX_CONTEXT, Origin, Settings, USUAL_FIT_MARGIN};
+use crate::request::{AllowedChanges, ContextLimits, Fitter, Flash, MAX_CONTEXT, Origin, Settings, USUAL_FIT_MARGIN};
 use crate::size::MIB;
 use crate::tools::ggml::{self, CONTEXT_STEP};
 
@@ -19,21 +19,32 @@ pub fn changes(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
     let context_typed = args.last(Role::Context).or(args.last(Role::ContextPerSlot)).is_some();
     let context_origin = if context_typed { Origin::Typed } else { Origin::Default };
     let moves_experts = on_gpu && (has(Role::Experts) || has(Role::Override));
+    let is_untyped = |role| has(role) && args.last(role).is_none();
+    let per_slot = args.number(Role::ContextPerSlot, 0..=MAX_CONTEXT as i64)?.filter(|&tokens| tokens > 0);
+    // Only typed slots count as asking for more than one request can use.
+    let (cap, typed_slots) =
+        (slot_cap(args, build, load), if slots.origin == Origin::Typed { slots.count.into() } else { 1 });
     Ok(AllowedChanges {
         split: has(Role::Split) && load.spread == Spread::Layers,
         flash: has(Role::Flash) && load.supports_flash() && args.is_on(Role::Flash) != Some(false),
         context: Some(ContextLimits { origin: context_origin, divided: slots.divided, step: CONTEXT_STEP }),
-        useful_context: useful_context(args, build, load, slots),
+        useful_context: cap.map(|tokens| tokens.saturating_mul(typed_slots)),
+        longest_request: cap.into_iter().chain(per_slot.map(|tokens| tokens as u64)).min(),
         least_context: args.number(Role::FitContext, 0..=MAX_CONTEXT as i64)?.filter(|_| !context_typed).unwrap_or(0)
             as u64,
         slots: has(Role::Slots).then_some(slots.origin),
         caches: if has(Role::CacheKey) && has(Role::CacheValue) { load.smaller_caches() } else { Vec::new() },
         caches_need_flash: true,
         experts: if moves_experts { load.model.expert_blocks } else { 0 },
+        feed_forward: if has(Role::FeedForward) { ggml::feed_forward_blocks(load) } else { 0 },
         expert_cache: on_gpu && has(Role::ExpertCache),
         // An input to embed must fit one batch.
         batch: (has(Role::MicroBatch) && !load.embeddings).then_some(ggml::batch_limits(load)),
         projector: on_gpu && load.projector.is_some() && has(Role::ProjectorOnGpu),
+        draft: on_gpu && has(Role::DraftDevices) && load.draft_can_move(),
+        draft_cache: has(Role::DraftCacheKey) && asked.flash != Flash::Off && load.draft_cache_can_shrink(),
+        prompt_cache: is_untyped(Role::PromptCache),
+        checkpoints: is_untyped(Role::Checkpoints),
         layers: on_gpu && has(Role::Layers),
         cache_to_ram: on_gpu && has(Role::CacheOnGpu),
         fitter: fitter(args, build, load, asked)?,
@@ -41,11 +52,10 @@ pub fn changes(args: &Args, build: &Build, load: &Load, asked: &Settings, slots:
     })
 }
 
-/// Recent builds cap each slot at the trained length. Only typed slots count as asking for more.
-fn useful_context(args: &Args, build: &Build, load: &Load, slots: Slots) -> Option<u64> {
+/// Recent builds cap each slot at the trained length.
+fn slot_cap(args: &Args, build: &Build, load: &Load) -> Option<u64> {
     let trained = load.model.trained_context;
-    let is_capped = build.engine().caps_slot_context && trained > 0 && args.last(Role::Rope).is_none();
-    is_capped.then(|| trained.saturating_mul(if slots.origin == Origin::Typed { slots.count.into() } else { 1 }))
+    (build.engine().caps_slot_context && trained > 0 && args.last(Role::Rope).is_none()).then_some(trained)
 }
 
 /// `--fit` decides only what the command leaves open.

@@ -5,15 +5,11 @@ use anyhow::{Context, Result, bail};
 use super::args::{Args, Given};
 use super::backends;
 use super::flags::Role;
-use crate::estimate::ggml::{Override, Spread, Tensors};
+use crate::estimate::ggml::{Load, Override, Spread, Tensors};
 use crate::machine::Gpu;
 use crate::model::Model;
-use crate::note::Note;
-use crate::size::GIB;
+use crate::request::GpuSet;
 use crate::tools::ggml::{self, Patterns};
-
-/// With less free, a GPU may not hold a driver context and one batch.
-const TOO_FULL: u64 = GIB;
 
 /// The GPUs in use: first the model's own, then any that only a draft model or an override names.
 pub struct GpusInUse {
@@ -50,16 +46,26 @@ impl GpusInUse {
         idle.map(|(place, &index)| (place, self.visible[index].clone())).collect()
     }
 
-    /// llama-server opens every GPU that it is not told to leave alone, and dies on one that is full.
-    pub fn hint(&self) -> Option<Note> {
-        let (full, others): (Vec<usize>, _) =
-            self.opened.iter().partition(|&&index| self.visible[index].free < TOO_FULL);
+    /// As `-dev` takes them, in the order of the request's GPUs.
+    pub fn names(&self) -> Vec<String> {
         let name = |&index: &usize| format!("{}{index}", backends::device_prefix(self.visible[index].backend()));
-        let remedy = match others.iter().map(name).collect::<Vec<_>>().join(",") {
-            list if list.is_empty() => "`-dev none` runs on the CPU alone".into(),
-            list => format!("`-dev {list}` leaves it out"),
-        };
-        Some(Note::Hint(format!("{} is nearly full; {remedy}", self.visible[*full.first()?].name)))
+        self.opened.iter().map(name).collect()
+    }
+
+    /// Under `-sm none`, the place of the model's GPU among `names`.
+    pub fn only_gpu(&self) -> Option<usize> {
+        self.opened.iter().position(|index| self.own < self.opened.len() && *index == self.used[0])
+    }
+
+    /// llama-server opens every GPU that `-dev` does not leave out, and dies on one that is full. None can be left
+    /// out where other flags name GPUs, or where the backend divides rows among all that it sees.
+    pub fn optional(&self, args: &Args, load: &Load) -> GpuSet {
+        let names_gpus = [Role::DraftDevices, Role::ProjectorDevice].into_iter().any(|role| args.last(role).is_some())
+            || load.overrides.iter().any(|rule| rule.gpu.is_some());
+        if names_gpus || self.own < self.used.len() || load.spread != Spread::Layers {
+            return GpuSet::NONE;
+        }
+        (0..self.opened.len()).filter(|&gpu| Some(gpu) != self.only_gpu()).fold(GpuSet::NONE, GpuSet::with)
     }
 
     /// Takes a list of devices into use, or all of them, and returns their places among `gpus`.

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::estimate::runtime;
 use crate::machine::Gpu;
-use crate::request::{GpuUse, Request, Settings, Usage, Workload};
+use crate::request::{GpuSet, GpuUse, Request, Settings, Usage, Workload};
 
 struct WithIdleGpus {
     model: Rc<dyn Workload>,
@@ -30,8 +30,10 @@ pub fn add(mut request: Request, gpus: Vec<(usize, Gpu)>) -> Request {
 
 impl Workload for WithIdleGpus {
     fn usage(&self, settings: &Settings) -> Usage {
-        let mut usage = self.model.usage(&Settings { split: self.split.clone(), ..settings.clone() });
+        let mut usage =
+            self.model.usage(&Settings { split: self.split.clone(), unused_gpus: GpuSet::NONE, ..settings.clone() });
         for &(place, runtime) in &self.idle_gpus {
+            let runtime = if settings.unused_gpus.has(place) { 0 } else { runtime };
             usage.gpus.insert(place, GpuUse { runtime, ..GpuUse::default() });
         }
         usage

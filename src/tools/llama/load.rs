@@ -10,18 +10,11 @@ use super::models::Models;
 use super::settings::Slots;
 use super::speculation;
 use crate::estimate::ggml::{Load, Spread};
-use crate::request::{MAX_CONTEXT, MAX_SLOTS};
-use crate::size::{LARGEST, MIB};
+use crate::request::MAX_CONTEXT;
 
 const OVERRIDES: [Role; 4] = [Role::Override, Role::AllExperts, Role::Experts, Role::FeedForward];
-const MOST_MIB: i64 = (LARGEST / MIB) as i64;
 
 pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devices: &mut GpusInUse) -> Result<Load> {
-    // The newest release's defaults stand in where there is no `--help` to read them from.
-    let number = |role, most: i64, newest: i64| {
-        let default = build.with_role(role).map(|_| build.default_number(role).unwrap_or(newest));
-        anyhow::Ok(args.number(role, -1..=most)?.or(default).unwrap_or(0).max(0) as u64)
-    };
     let mut load = Load {
         spread: devices.spread(args)?,
         overrides: devices.overrides(args, &OVERRIDES, &models.main)?,
@@ -30,8 +23,6 @@ pub fn describe(args: &Args, build: &Build, models: &Models, slots: Slots, devic
         op_offload: args.is_on(Role::OpOffload) != Some(false),
         mapped: is_mapped(args),
         embeddings: args.last(Role::Embeddings).is_some(),
-        prompt_cache: number(Role::PromptCache, MOST_MIB, 8192)? * MIB,
-        checkpoints: number(Role::Checkpoints, MAX_SLOTS.into(), 32)? as u32,
         projector: models.projector.clone(),
         adapters: models.adapters.clone(),
         image_tokens: args.number(Role::ImageTokens, -1..=MAX_CONTEXT as i64)?.filter(|&n| n > 0).map(|n| n as u64),

@@ -36,7 +36,7 @@ use self::write::LlamaWriter;
 use super::{Behaviour, Host, Job, Resolved, Tool};
 use crate::command::CommandLine;
 use crate::env::Env;
-use crate::estimate::ggml::{self, Load, NEWEST_MEASURED_BUILD, Tensors};
+use crate::estimate::ggml::{Load, NEWEST_MEASURED_BUILD, Spread, Tensors};
 use crate::files;
 use crate::machine::Order;
 use crate::note::Note;
@@ -171,16 +171,24 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     let asked = Settings {
         gpu_layers: if devices.own == 0 { 0 } else { defaults.gpu_layers },
         split: devices.split(&args)?,
-        cpu_experts: typed_experts(&load),
+        cpu_experts: typed_blocks(&load, Tensors::Experts).min(load.model.expert_blocks),
+        cpu_feed_forward: typed_blocks(&load, Tensors::FeedForward).min(super::ggml::feed_forward_blocks(&load)),
         ..defaults
     };
-    let allowed = allowed::changes(&args, &build, &load, &asked, slots)?;
+    let mut allowed = allowed::changes(&args, &build, &load, &asked, slots)?;
+    allowed.optional_gpus = devices.optional(&args, &load);
     let mut notes = [models.notes, remarks::on_command(&args, &load, &asked)].concat();
-    notes.extend(devices.hint());
     let expects_a_gpu = asked.gpu_layers > 0 && !machine.assumed;
     notes.extend(backends.cpu_only_warning().filter(|_| expects_a_gpu));
     let ready_url = health_url(&args, &build);
     let overrides_compete = load.overrides.iter().any(|rule| rule.gpu.is_some());
+    // The settings stand for these overrides, so that a hint can try others in their place.
+    load.overrides.retain(|rule| match rule.tensors {
+        Tensors::Experts(_) => overrides_compete || asked.cpu_experts == 0 || load.spread != Spread::Layers,
+        Tensors::FeedForward(_) => overrides_compete || asked.cpu_feed_forward == 0,
+        Tensors::Named(_) => true,
+    });
+    let has_draft = load.draft.is_some();
     let (gpus, layers, weaknesses) = (load.gpus.clone(), load.model.layers, Weaknesses::of(&load));
     let on_disk = models.source.path().filter(|_| !load.model.incomplete);
     let asker = || Asker::new(host.executable?, command.name() == UNIFIED.name, &build, on_disk?, host.env);
@@ -194,6 +202,9 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         asked: request.asked.clone(),
         allowed: request.allowed.clone(),
         own_gpus: devices.own,
+        gpu_names: devices.names(),
+        only_gpu: devices.only_gpu(),
+        has_draft,
         overrides_compete,
         weaknesses,
         args,
@@ -210,10 +221,15 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
     })
 }
 
-/// `-ncmoe` accumulates, so the largest counts.
-fn typed_experts(load: &Load) -> u32 {
-    let blocks = |rule: &ggml::Override| if let Tensors::Experts(blocks) = rule.tensors { blocks } else { 0 };
-    load.overrides.iter().map(blocks).max().unwrap_or(0).min(load.model.expert_blocks)
+/// `-ncmoe` and `-ncffn` accumulate, so the largest of a `kind` counts.
+fn typed_blocks(load: &Load, kind: fn(u32) -> Tensors) -> u32 {
+    let blocks = load.overrides.iter().filter_map(|rule| match (&rule.tensors, kind(0)) {
+        (Tensors::Experts(blocks), Tensors::Experts(_)) | (Tensors::FeedForward(blocks), Tensors::FeedForward(_)) => {
+            Some(*blocks)
+        }
+        _ => None,
+    });
+    blocks.max().unwrap_or(0)
 }
 
 fn health_url(args: &Args, build: &Build) -> Option<String> {

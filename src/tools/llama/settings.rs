@@ -7,7 +7,7 @@ use super::build::Build;
 use super::flags::Role;
 use crate::model::Model;
 use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
-use crate::tools::ggml::DEFAULT_BATCH;
+use crate::tools::ggml::{DEFAULT_BATCH, DEFAULT_CHECKPOINTS, DEFAULT_PROMPT_CACHE_MIB};
 
 const DEFAULT_LOGICAL_BATCH: i64 = 2048;
 /// What an automatic slot count comes to.
@@ -53,7 +53,14 @@ impl Slots {
 pub fn asked(args: &Args, build: &Build, model: &Model, slots: Slots) -> Result<Settings> {
     let logical = args.number(Role::Batch, 1..=MAX_BATCH.into())?.unwrap_or(DEFAULT_LOGICAL_BATCH);
     let physical = args.number(Role::MicroBatch, 0..=MAX_BATCH.into())?.unwrap_or(DEFAULT_BATCH.into());
+    // The newest release's defaults stand in where there is no `--help` to read them from.
+    let limit = |role, most: u32, newest: u32| {
+        let default = build.with_role(role).map(|_| build.default_number(role).unwrap_or(newest.into()));
+        anyhow::Ok(args.number(role, -1..=most.into())?.or(default).unwrap_or(0).max(0) as u32)
+    };
     Ok(Settings {
+        prompt_cache_mib: limit(Role::PromptCache, i32::MAX as u32, DEFAULT_PROMPT_CACHE_MIB)?,
+        checkpoints: limit(Role::Checkpoints, MAX_SLOTS, DEFAULT_CHECKPOINTS)?,
         context: context(args, build, model, slots)?,
         slots: slots.count,
         cache: cache_types(args, Role::CacheKey, Role::CacheValue)?,

@@ -10,7 +10,7 @@ use super::settings::Slots;
 use crate::command::{CommandLine, Edits};
 use crate::note::Note;
 use crate::plan::{Change, Knob, Plan};
-use crate::request::{AllowedChanges, CacheTypes, Settings};
+use crate::request::{AllowedChanges, CacheType, CacheTypes, Settings};
 use crate::size::MIB;
 use crate::tools::{Rewrite, Writer};
 
@@ -24,6 +24,10 @@ pub struct LlamaWriter {
     pub allowed: AllowedChanges,
     /// The GPUs that `-ts` covers.
     pub own_gpus: usize,
+    /// What `-dev` calls each of the request's GPUs, and under `-sm none` the place of the model's.
+    pub gpu_names: Vec<String>,
+    pub only_gpu: Option<usize>,
+    pub has_draft: bool,
     /// An override sends tensors to a GPU, so a typed `-ncmoe` must keep its precedence over it.
     pub overrides_compete: bool,
 }
@@ -73,7 +77,7 @@ impl LlamaWriter {
 
     fn setting(&self, knob: Knob, settings: &Settings) -> Vec<Edit> {
         match knob {
-            Knob::Split => vec![set(Role::Split, list(settings.split.iter().flatten().take(self.own_gpus)))],
+            Knob::Split => vec![self.split(settings)],
             Knob::Flash => vec![Edit::Switch(Role::Flash, true)],
             Knob::Cache => {
                 let flash = (settings.flash != self.asked.flash).then_some(Edit::Switch(Role::Flash, true));
@@ -82,6 +86,14 @@ impl LlamaWriter {
             }
             Knob::ExpertCache => vec![set(Role::ExpertCache, settings.expert_cache_mib)],
             Knob::Experts => vec![self.experts(settings.cpu_experts)],
+            Knob::FeedForward => vec![self.leading_blocks(Role::FeedForward, settings.cpu_feed_forward)],
+            Knob::DraftCache => {
+                [Role::DraftCacheKey, Role::DraftCacheValue].map(|role| set(role, CacheType::Q8_0.name)).into()
+            }
+            Knob::Draft => vec![set(Role::DraftDevices, "none"), set(Role::DraftLayers, 0)],
+            Knob::Gpus => self.gpus(settings),
+            Knob::PromptCache => vec![set(Role::PromptCache, settings.prompt_cache_mib)],
+            Knob::Checkpoints => vec![set(Role::Checkpoints, settings.checkpoints)],
             Knob::Batch => vec![set(Role::MicroBatch, settings.batch)],
             Knob::Context => vec![set(Role::Context, settings.context)],
             Knob::Projector => vec![Edit::Switch(Role::ProjectorOnGpu, false)],
@@ -100,8 +112,30 @@ impl LlamaWriter {
             let numbers: Vec<_> = (0..blocks).map(|block| block.to_string()).collect();
             return Edit::Add(Role::Override, format!(r"blk\.({})\.ffn_(up|down|gate)_exps=CPU", numbers.join("|")));
         }
-        let edit = if self.overrides_compete { Edit::Add } else { Edit::Set };
-        edit(Role::Experts, blocks.to_string())
+        self.leading_blocks(Role::Experts, blocks)
+    }
+
+    fn leading_blocks(&self, role: Role, blocks: u32) -> Edit {
+        if self.overrides_compete { Edit::Add(role, blocks.to_string()) } else { set(role, blocks) }
+    }
+
+    fn split(&self, settings: &Settings) -> Edit {
+        set(Role::Split, list(settings.unused_gpus.others(settings.split.iter().flatten().take(self.own_gpus))))
+    }
+
+    /// Flags that count GPUs count only those that `-dev` lists.
+    fn gpus(&self, settings: &Settings) -> Vec<Edit> {
+        let unused = settings.unused_gpus;
+        let names = Some(list(unused.others(&self.gpu_names))).filter(|names| !names.is_empty());
+        let keeps_typed_split = names.is_some() && settings.split.is_some() && settings.split == self.asked.split;
+        let names = names.unwrap_or("none".into());
+        let edits = [
+            Some(set(Role::Devices, &names)),
+            (self.has_draft && settings.draft_on_gpu).then(|| set(Role::DraftDevices, &names)),
+            keeps_typed_split.then(|| self.split(settings)),
+            self.only_gpu.filter(|&gpu| gpu > 0).map(|gpu| set(Role::MainGpu, unused.others(0..gpu).count())),
+        ];
+        edits.into_iter().flatten().collect()
     }
 
     /// The fitter would cut an open context to 4096 before it moved a single layer.

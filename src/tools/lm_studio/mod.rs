@@ -140,24 +140,8 @@ impl Writer for LoadWriter {
         let spell = |change: &Change| match change {
             Change::Setting(Knob::Context) => editor.spell_out("--context-length", [context]),
             Change::Setting(Knob::Layers) => editor.spell_out("--gpu", [settings::ratio_for(gpu_layers, self.layers)]),
-            Change::Setting(
-                Knob::Share
-                | Knob::Split
-                | Knob::Flash
-                | Knob::LoadedModels
-                | Knob::Cache
-                | Knob::ExpertCache
-                | Knob::Experts
-                | Knob::Batch
-                | Knob::Projector
-                | Knob::Slots
-                | Knob::Graphs
-                | Knob::CacheToRam
-                | Knob::Offload,
-            )
-            | Change::Pin
-            | Change::Handover(_)
-            | Change::Headroom { .. } => String::new(),
+            // The ladder turns only the knobs that the request allows, and there is no fitter.
+            _ => String::new(),
         };
         let spellings = plan.changes.iter().map(spell).collect();
         Rewrite { command: editor.finish(), spellings, notes: Vec::new() }

@@ -32,10 +32,6 @@ const LARGER_BATCHES: [(u32, u64, u64, u64); 2] = [(2048, 32_768, 60, 2 * GIB), 
 /// Without flash attention, on CUDA: the batch, the cells that it starts above, and the most that a GPU has free then.
 const SMALLER_BATCH: (u32, u64, u64) = (256, 4096, 8 * GIB);
 
-/// Ollama passes neither `--cache-ram` nor `--ctx-checkpoints`, so each runner has llama-server's defaults.
-const PROMPT_CACHE: u64 = 8 * GIB;
-const CHECKPOINTS: u32 = 32;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RunnerKind {
     /// Before 0.30: llama.cpp as a library, with layers placed by a formula.
@@ -99,9 +95,6 @@ impl Runner {
         load.full_windows = engine == RunnerKind::LlamaRunner;
         // Before 0.30, Ollama refuses a model whose layers on the CPU outgrow RAM.
         load.mapped = is_server && maps_weights(&parameters, &gpus);
-        if is_server {
-            (load.prompt_cache, load.checkpoints) = (PROMPT_CACHE, CHECKPOINTS);
-        }
         load.embeddings = load.model.is_embedding;
         load.projector = parts.projector;
         load.adapters = parts.adapters;
@@ -208,6 +201,8 @@ impl Runner {
             flash,
             cache: if keeps_cache { settings.cache } else { CacheTypes::both(CacheType::F16) },
             batch: batch.min(context).min(MAX_BATCH.into()) as u32,
+            prompt_cache_mib: settings.prompt_cache_mib,
+            checkpoints: settings.checkpoints,
             ..Settings::default()
         }
     }

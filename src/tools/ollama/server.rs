@@ -5,12 +5,16 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail, ensure};
 
 use super::release::Release;
-use super::variables::{self, CONTEXT, FIT, FIT_TARGET, FLASH, INTEGRATED, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
+use super::variables::{
+    self, CHECKPOINTS, CONTEXT, FIT, FIT_TARGET, FLASH, INTEGRATED, LOADED_MODELS, OVERHEAD, PROMPT_CACHE, SLOTS,
+    SPREAD,
+};
 use crate::env::Env;
 use crate::estimate::runtime;
 use crate::machine::{Gpu, Machine, Order, Ram, Vendor};
 use crate::request::{CacheType, CacheTypes, Flash, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
 use crate::size::{LARGEST, MIB};
+use crate::tools::ggml::{DEFAULT_CHECKPOINTS, DEFAULT_PROMPT_CACHE_MIB};
 
 const LOADED_MODELS_PER_GPU: u32 = 3;
 
@@ -36,6 +40,8 @@ pub struct Server {
     pub settings: Settings,
     pub context_origin: Origin,
     pub loaded_models_origin: Origin,
+    /// Whether nobody has limited the prompt cache, and the checkpoints.
+    pub ram_limits_are_open: [bool; 2],
     /// The bytes that the environment tells Ollama to leave free on each GPU.
     pub headroom: Option<u64>,
     /// From 0.30: with the fitter off, every layer goes to the GPUs, whether it fits or not.
@@ -59,7 +65,14 @@ impl Server {
         let at_most = |name, most: u32| variables::number(env, name).map(|number| number.min(most.into()) as u32);
         let overhead = variables::number(env, OVERHEAD).map(|bytes| bytes.min(LARGEST));
         let default_context = default_context(release, &gpus, overhead.unwrap_or(0));
+        let ram_limit = |name, default| match env.text(name) {
+            _ if !release.has_llama_server() => 0,
+            Some(typed) => typed.trim().parse().unwrap_or(0),
+            None => default,
+        };
         let settings = Settings {
+            prompt_cache_mib: ram_limit(PROMPT_CACHE, DEFAULT_PROMPT_CACHE_MIB),
+            checkpoints: ram_limit(CHECKPOINTS, DEFAULT_CHECKPOINTS),
             context: variables::number(env, CONTEXT).unwrap_or(default_context).min(MAX_CONTEXT),
             slots: at_most(SLOTS, MAX_SLOTS).unwrap_or(1),
             cache: CacheTypes::both(variables::cache_type(release, env).unwrap_or(CacheType::F16)),
@@ -77,6 +90,7 @@ impl Server {
             settings,
             context_origin: origin(CONTEXT),
             loaded_models_origin: origin(LOADED_MODELS),
+            ram_limits_are_open: [PROMPT_CACHE, CHECKPOINTS].map(|name| env.text(name).is_none()),
             headroom: if release.has_llama_server() { fit_target(env) } else { overhead },
             fitter_off: release.has_llama_server() && env.text(FIT).is_some_and(|value| OFF.contains(&value)),
         })

@@ -16,6 +16,9 @@ pub const OVERHEAD: &str = "OLLAMA_GPU_OVERHEAD";
 /// Headroom from 0.30, in MiB.
 pub const FIT_TARGET: &str = "LLAMA_ARG_FIT_TARGET";
 pub const FIT: &str = "LLAMA_ARG_FIT";
+/// Ollama passes its llama-server neither limit, so these reach it.
+pub const PROMPT_CACHE: &str = "LLAMA_ARG_CACHE_RAM";
+pub const CHECKPOINTS: &str = "LLAMA_ARG_CTX_CHECKPOINTS";
 pub const HOST: &str = "OLLAMA_HOST";
 pub const MODELS: &str = "OLLAMA_MODELS";
 

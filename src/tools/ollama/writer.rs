@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use super::runner::Runner;
 use super::server::Server;
-use super::variables::{CACHE, CONTEXT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, SLOTS, SPREAD};
+use super::variables::{
+    CACHE, CHECKPOINTS, CONTEXT, FIT_TARGET, FLASH, LOADED_MODELS, OVERHEAD, PROMPT_CACHE, SLOTS, SPREAD,
+};
 use super::{loads, remarks};
 use crate::command::CommandLine;
 use crate::note::Note;
@@ -111,17 +113,12 @@ impl OllamaWriter {
                 [(CACHE, settings.cache.key.name.to_owned())].into_iter().chain(flash).collect()
             }
             Knob::Context => vec![(CONTEXT, settings.context.to_string())],
+            Knob::PromptCache => vec![(PROMPT_CACHE, settings.prompt_cache_mib.to_string())],
+            Knob::Checkpoints => vec![(CHECKPOINTS, settings.checkpoints.to_string())],
             Knob::Slots => vec![(SLOTS, settings.slots.to_string())],
             Knob::LoadedModels => vec![(LOADED_MODELS, settings.loaded_models.to_string())],
-            Knob::Share
-            | Knob::ExpertCache
-            | Knob::Experts
-            | Knob::Batch
-            | Knob::Projector
-            | Knob::Graphs
-            | Knob::Layers
-            | Knob::CacheToRam
-            | Knob::Offload => Vec::new(),
+            // The ladder turns only the knobs that the request allows.
+            _ => Vec::new(),
         }
     }
 }

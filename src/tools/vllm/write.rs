@@ -37,14 +37,8 @@ impl tools::Writer for Writer {
                 Knob::Slots => editor.set("--max-num-seqs", settings.slots),
                 Knob::Graphs => editor.append(["--enforce-eager"]),
                 Knob::Offload => editor.set("--cpu-offload-gb", settings.offloaded_gib),
-                Knob::Split
-                | Knob::Flash
-                | Knob::LoadedModels
-                | Knob::ExpertCache
-                | Knob::Experts
-                | Knob::Projector
-                | Knob::Layers
-                | Knob::CacheToRam => String::new(),
+                // The ladder turns only the knobs that the request allows.
+                _ => String::new(),
             };
             spellings.push(words);
         }

@@ -15,8 +15,8 @@ fn the_report_names_each_change_and_its_flags() {
     vramguard:   context   65536 → 37888    --contextsize 37888
     vramguard: now needs 7.7 GiB, all 33 layers on the GPU
     vramguard: note: it is not installed, so KoboldCpp 1.124 is assumed
-    vramguard: hint: with `--margin exact` context would be 39936, not 37888
     vramguard: hint: a quant of at most 2.7 GiB would keep the full context
+    vramguard: hint: with `--margin exact` context would be 39936, not 37888
     --- stdout
     koboldcpp --model m.gguf --usecuda --gpulayers 99 --contextsize 37888 --quantkv 1
     ");
@@ -44,7 +44,7 @@ fn each_setting_is_rewritten() {
     m.gguf -ngl 99 --quantkv 1
     m.gguf -ngl 99 --quantkv 2 --contextsize 13312
     m.gguf -ngl 99 --contextsize 20480
-    m.gguf --gpulayers 16 --quantkv q8_0
+    m.gguf -ngl 99 --quantkv q8_0 --ffncpu 27
     moe.gguf -ngl 99 --moecpu 24
     m.gguf -ngl 99 --tensor_split 0 33
     m.gguf -ngl 99 --batchsize 1024
@@ -89,9 +89,9 @@ fn autofit_is_left_alone_pinned_or_given_a_wider_padding() {
     assert_eq!(written("12G", "m.gguf"), "m.gguf");
     assert_eq!(written("8G", "m.gguf"), "m.gguf --gpulayers 33");
     // Without `--autofit`, KoboldCpp resets the padding.
-    assert_snapshot!(written("12G", "moe.gguf --autofitpadding 9000"), @"moe.gguf --autofitpadding 1057 --autofit");
-    // Autofit does not see the second context.
-    assert_snapshot!(written("7G", "m.gguf --enableguidance"), @"m.gguf --enableguidance --autofit --autofitpadding 3065");
+    assert_snapshot!(written("19G --margin 1.3", "moe.gguf --autofitpadding 9000"), @"moe.gguf --autofitpadding 1057 --autofit");
+    // Autofit would have to leave room for the second context, which it does not see, so it would place fewer layers.
+    assert_snapshot!(written("7G", "m.gguf --enableguidance"), @"m.gguf --enableguidance --gpulayers 21");
     // Only the first GPU's padding can be raised.
     assert_snapshot!(written("4G,4G", "m.gguf --enableguidance"), @"m.gguf --enableguidance --gpulayers 19");
 }
@@ -109,7 +109,7 @@ fn a_forced_autofit_is_steered_by_its_padding_since_it_discards_a_count() {
     exit 0
     --- stderr
     vramguard: needs 7.5 GiB, which fits, but koboldcpp's own auto-fit wants more room and would cut it
-    vramguard: koboldcpp's own auto-fit places the weights; expect some on the CPU, which is slower
+    vramguard: koboldcpp's own auto-fit places the weights; expect about 680 MiB of them in RAM
     vramguard: hint: "autofit" in a.kcpps leaves a fixed 1 GiB free on each GPU; without it, vramguard sets the margins
     --- stdout
     python3 1.107/koboldcpp.py a.kcpps --contextsize 16384

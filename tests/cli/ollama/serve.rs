@@ -35,6 +35,7 @@ fn the_plan_satisfies_ollamas_own_guess() {
     vramguard:   KV cache  f16 → q8_0       OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   context   32768 → 21504    OLLAMA_CONTEXT_LENGTH=21504
     vramguard: llama3.1:8b now needs 7.7 GiB, all 33 layers on the GPU
+    vramguard: hint: with `--min-ctx 32768` context would stay 32768, with 1.4 GiB of weights in RAM, at about 14 tokens/s
     --- stdout
     OLLAMA_CONTEXT_LENGTH=21504
     OLLAMA_FLASH_ATTENTION=1

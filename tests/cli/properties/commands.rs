@@ -74,6 +74,7 @@ pub const LLAMA: Generator = Generator {
             (25, format!("-ub {}", one_of(rng, [64, 300, 1000, 2048]))),
             (30, format!("-ts {split}")),
             (10, format!("--mmproj {}", path(sandbox, "projector.gguf"))),
+            (10, format!("-md {}", path(sandbox, "2.gguf"))),
             (10, "-ctk q8_0".into()),
             (if build < 11669 { 15 } else { 0 }, "--no-mmap".into()),
             (if build < 11669 { 0 } else { 15 }, "--moe-cache-mib 6000".into()),

@@ -139,7 +139,7 @@ fn a_config_file_is_overridden_and_not_edited() {
     vramguard:   context        65536 → 49152    --max-model-len 49152
     vramguard: now needs 23.2 GiB, all 33 layers on the GPU
     vramguard: note: a cache pool of 6.7 GiB holds 54864 tokens, or 1.1 requests of 49152
-    vramguard: hint: with `--margin exact` context would be 57344, not 49152
+    vramguard: hint: with `--margin exact` context would be 57344, not 49152, with 128 slots
     --- stdout
     vllm serve --config serve.yaml --gpu-memory-utilization 0.97 --max-model-len 49152
     ");

@@ -189,7 +189,7 @@ fn weights_move_to_ram_last_and_the_context_then_stays() {
     vramguard:   share of VRAM   92% → 93%        --gpu-memory-utilization 0.93
     vramguard:   slots           256 → 128        --max-num-seqs 128
     vramguard:   weights in RAM  0 GiB → 7 GiB    --cpu-offload-gb 7
-    vramguard: now needs 11.2 GiB, all 33 layers on the GPU, less 7 GiB of weights in RAM
+    vramguard: now needs 11.2 GiB, 33 layers on the GPU, but 7.0 GiB of their weights in RAM
     vramguard: note: a cache pool of 2.1 GiB holds 16912 tokens, or 1.0 requests of 16384
     --- stdout
     vllm serve llama-8b --max-model-len 16384 --gpu-memory-utilization 0.93 --max-num-seqs 128 --cpu-offload-gb 7
