@@ -34,19 +34,23 @@ fn read_card(node: &Node, clients: &[Client], root: &Root, ram: Option<Ram>) -> 
     let shares_ram = gtt > vram && is_apu(&node.device, vram);
     let (region, total) = if shares_ram { ("gtt", gtt) } else { ("vram", vram) };
     let unused = total.saturating_sub(figure(&format!("{region}_used"))?);
+    let rocm = rocm_node(root, node.minor);
+    let property = |name| u32::try_from(root::amount(&rocm.as_ref()?.1, name)?).ok();
     Ok(Gpu {
         name: name(&node.device, root).unwrap_or_else(|| if shares_ram { "Radeon APU" } else { "Radeon" }.into()),
         id: node.pci.clone(),
         vendor: Vendor::Amd,
         total,
         free: ram.filter(|_| shares_ram).map_or(unused, |ram| unused.min(ram.available)),
+        multiprocessors: property("simd_count").and_then(|count| count.checked_div(property("simd_per_cu")?)),
         shares_ram,
         holders: drm::holders(root, clients, &node.pci, region),
         card: Card {
             pci: Some(node.pci.clone()),
             uuid: root::text(node.device.join("unique_id")).map(|id| format!("GPU-{id}")),
             speed: None,
-            node: rocm_node(root, node.minor),
+            node: rocm.as_ref().map(|(number, _)| *number),
+            gfx: property("gfx_target_version"),
         },
         ..Gpu::default()
     })
@@ -73,9 +77,10 @@ fn name(device: &Path, root: &Root) -> Option<String> {
     Some(name.trim_start_matches("AMD ").to_owned())
 }
 
-/// ROCm numbers GPUs in the order of these nodes, which is neither DRM's nor the bus's.
-fn rocm_node(root: &Root, render_minor: u64) -> Option<u32> {
+/// A node's number and properties. ROCm numbers GPUs in the order of these nodes, not DRM's or the bus's.
+fn rocm_node(root: &Root, render_minor: u64) -> Option<(u32, String)> {
     let topology = root.join("sys/class/kfd/kfd/topology/nodes");
-    let minor = |node: &str| root::amount(&root::text(topology.join(node).join("properties"))?, "drm_render_minor");
-    root::names(&topology).find(|node| minor(node) == Some(render_minor))?.parse().ok()
+    let read = |node: String| Some((node.parse().ok()?, root::text(topology.join(&node).join("properties"))?));
+    let mut nodes = root::names(&topology).filter_map(read);
+    nodes.find(|(_, properties)| root::amount(properties, "drm_render_minor") == Some(render_minor))
 }

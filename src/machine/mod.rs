@@ -68,6 +68,8 @@ pub struct Card {
     pub speed: Option<u64>,
     /// The ROCm node number.
     pub node: Option<u32>,
+    /// AMD's chip, as in 110000 for gfx1100 and 90006 for gfx906.
+    pub gfx: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

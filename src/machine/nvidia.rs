@@ -75,6 +75,7 @@ fn read_card(device: &Device, root: &Root, ram: Option<Ram>) -> Result<Vec<Gpu>>
             uuid: device.uuid().ok(),
             speed: cores.zip(clock).map(|(cores, clock)| u64::from(cores) * u64::from(clock)),
             node: None,
+            gfx: None,
         },
         ..Gpu::default()
     };

@@ -83,6 +83,12 @@ def eight_b(bench: Bench) -> None:
     bench.hold(f"  against head -c 7000000 ({head:.2f} ms)", ours / head, "×", most=2)
 
 
+def asked_before(bench: Bench) -> None:
+    server, model = LAB / "llama-debian/bin/llama-server", LAB / "models/gemma-3-12b-Q4_K_M.gguf"
+    (ms,) = bench.ms(bench.plan("--measure", "always", server, "-m", model, "-c", "131072"))
+    bench.hold("12B model that the engine was asked about before: time", ms, "ms", most=15)
+
+
 def shim(bench: Bench) -> None:
     real, shims = bench.scratch / "real", bench.scratch / "shims"
     real.mkdir()
@@ -195,7 +201,10 @@ def main() -> int:
     parser.add_argument("--guard", default=str(ROOT / "target/release/vramguard"))
     guard = parser.parse_args().guard
     missed = 0
-    groups = [(["4060"], [eight_b, shim, growth, other_tools, router]), (["3060", "3060", "4060", "4060"], [four_cards])]
+    groups = [
+        (["4060"], [eight_b, asked_before, shim, growth, other_tools, router]),
+        (["3060", "3060", "4060", "4060"], [four_cards]),
+    ]
     for cards, cases in groups:
         with simgpu.machine(cards) as box, tempfile.TemporaryDirectory() as scratch:
             bench = Bench(guard, Path(scratch), box.env)

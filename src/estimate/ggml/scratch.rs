@@ -110,6 +110,10 @@ fn multiplication(step: &Step, matrices: &Matrices, gpu: &Gpu) -> f64 {
     // Inputs become 8-bit blocks of 36 bytes for 32, and each multiprocessor has a tile of partial sums.
     let integer = batch * matrices.quantised_inputs * 36.0 / 32.0 + multiprocessors(gpu) * 128.0 * 128.0 * 4.0;
     integer.max(match Arithmetic::of(gpu) {
+        // Vega 20, RDNA2 and RDNA4 never unpack a matrix (`ggml_cuda_should_use_mmq`).
+        _ if step.engine.lean_graph && matches!(gpu.card.gfx, Some(90006 | 103_000..110_000 | 120_000..130_000)) => {
+            2.0 * (matrices.unpacked_elements + batch * matrices.float_sides)
+        }
         Arithmetic::Integer => 2.0 * (matrices.unpacked_elements + batch * matrices.float_sides),
         Arithmetic::Half => 2.0 * (matrices.elements + batch * matrices.sides) + step.floats(matrices.expert_sides),
         Arithmetic::Single => 4.0 * matrices.elements + step.floats(matrices.expert_sides),
