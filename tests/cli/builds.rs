@@ -66,7 +66,7 @@ fn an_old_rocm_build_keeps_every_copy_of_a_quantised_cache_that_it_outgrows() {
         bytes[0].as_u64().unwrap() >> 20
     };
     // The last copy is 256 MiB.
-    assert!((20 * 256..23 * 256).contains(&(compute(8646) - compute(9222))));
+    assert!((20 * 256..22 * 256).contains(&(compute(8646) - compute(9222))));
     assert!(!machine(8646, &["hip"]).run("--dry-run llama-server -m m.gguf -c 131072 -ngl 99").stdout.contains("q8_0"));
 }
 

@@ -18,6 +18,9 @@ const MOST_MULTIPROCESSORS: u32 = 188;
 
 /// ROCm's pool allocates this much more than it is asked for (`ggml_cuda_pool_leg` in ggml-cuda.cu).
 const LOOK_AHEAD: f64 = 1.05;
+/// A small request can take a larger buffer from that pool, which a flush then cannot free. It cost up to 24 MiB in
+/// `tests/lab/measured_backends.jsonl`.
+const OVERSIZED_BUFFERS: f64 = 32.0 * MIB as f64;
 /// Vulkan's partial sums, which it keeps only where a product has too few tiles to fill the card.
 const VULKAN_PARTIAL_SUMS: f64 = 8.0 * MIB as f64;
 
@@ -25,7 +28,7 @@ pub(super) fn pool(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     ALLOCATIONS * GRANULE
         + match gpu.backend() {
             Backend::Vulkan => vulkan_buffers(step, work),
-            Backend::Rocm if step.engine.flushes_pool => LOOK_AHEAD * hungriest(step, work, gpu),
+            Backend::Rocm if step.engine.flushes_pool => LOOK_AHEAD * hungriest(step, work, gpu) + OVERSIZED_BUFFERS,
             Backend::Rocm => LOOK_AHEAD * hungriest(step, work, gpu) + outgrown(step, work),
             _ => hungriest(step, work, gpu),
         }
