@@ -49,7 +49,9 @@ def test_an_unknown_architecture_gets_its_weights_and_cache_within_a_mib(guard, 
         logged = trial.run(real, cards, fill=False)["buffers"]
         check = [guard, "check", "--format", "json", server, "-m", model, "-ngl", "99", *shlex.split(flags)]
         with simgpu.machine(cards) as box:
-            asked = json.loads(subprocess.run(check, env=box.env | env, capture_output=True, check=False).stdout)["asked"]
+            asked = json.loads(subprocess.run(check, env=box.env | env, capture_output=True, check=False).stdout)[
+                "asked"
+            ]
         assert asked["source"] == "engine"
         for index, gpu in enumerate(asked["gpus"]):
             buffers = logged[f"CUDA{index}"]
