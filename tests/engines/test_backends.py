@@ -8,9 +8,10 @@ from simgpu import LAB
 import commands
 
 
-@pytest.mark.parametrize(("backend", "over_mib"), [("rocm", (256, 640)), ("vulkan", (64, 384))])
-def test_the_measured_rows_are_exact_and_never_under(guard, env, backend, over_mib):
-    rows = score.read_rows(score.HERE / "measured_backends.jsonl", f'"build": "{backend}"')
+@pytest.mark.parametrize(("backend", "over_mib"), [("rocm", (160, 576)), ("vulkan", (64, 384))])
+@pytest.mark.parametrize("kind", ["measured", "held_out"])
+def test_the_rows_are_exact_and_never_under(guard, env, backend, over_mib, kind):
+    rows = score.read_rows(score.HERE / f"{kind}_backends.jsonl", f'"build": "{backend}"')
     holds = score.accuracy(rows, guard, LAB / "models", env, over_mib)
     if not holds and (drift := score.drift(rows)):
         pytest.xfail(drift)
