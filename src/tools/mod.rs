@@ -10,12 +10,14 @@ pub mod lm_studio;
 pub mod ollama;
 pub mod probe;
 mod router;
+pub mod service;
 pub mod vllm;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 pub use host::{Host, Measure};
+use service::Service;
 
 pub use self::router::{RoutedModel, Router, RouterRewrite, RouterWriter};
 use crate::command::CommandLine;
@@ -36,6 +38,7 @@ pub struct Tool {
     pub behaviour: fn(&CommandLine) -> Behaviour,
     /// Flags whose values are never printed or stored.
     pub secret_flags: &'static [&'static str],
+    pub service: Service,
 }
 
 impl Tool {

@@ -1,31 +1,22 @@
-//! `vramguard systemd`: a unit that runs the command under the guard, or a drop-in for Ollama's own.
+//! `vramguard systemd`: a unit that runs the command under the guard, or a drop-in for the tool's own.
 
+mod memory;
 mod syntax;
+mod variables;
 
 use std::ffi::{OsStr, OsString};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::command::CommandLine;
-use crate::guard::{Circumstances, Guard, Judged, Judgement};
+use crate::guard::{Guard, Judged, Judgement};
 use crate::launch::{LONGEST_CLEANUP, find};
 use crate::os;
-use crate::secrets;
+use crate::secrets::{self, HIDDEN};
 use crate::size::GIB;
 use crate::terminal::{self, plain, say};
 use crate::tools::Tool;
-use crate::tools::ollama;
-
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(30);
-/// For what the estimate leaves out: the tool's code, its libraries and, for some, Python.
-const RAM_HEADROOM: u64 = 4 * GIB;
-/// The variables of this shell that bear on a launch. A service would not have them.
-const PREFIXES: [&str; 11] =
-    ["VRAMGUARD_", "LLAMA_", "OLLAMA_", "VLLM_", "GGML_", "HF_", "CUDA_", "HIP_", "ROCR_", "HSA_", "PYTORCH_"];
-/// And those that suit only a service that runs as this user.
-const PERSONAL: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME"];
 
 /// `own_args` are vramguard's options as typed, which the unit repeats.
 pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
@@ -34,16 +25,13 @@ pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
         !super::launch::behaviour(guard).is_client,
         "this {name} command only asks another process to load the model; it is no service"
     );
-    let judged = match guard.judge(&Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() }) {
-        Judgement::Judged(judged) => Some(judged),
-        // A model that is added to a router later can need any amount of memory.
-        Judgement::NoModel | Judgement::Loaded(_) | Judgement::Router(_) => None,
-        Judgement::Unknown(cause) => {
-            say(format!("warning: the unit has no MemoryMax, for lack of an estimate: {cause:#}"));
-            None
-        }
-    };
-    let unit = Unit { guard, own_args, judged: judged.as_deref(), kind: Kind::of(guard) };
+    let kind = Kind::of(guard);
+    // Another user's service has other models and variables than this shell.
+    let judgement = (kind != Kind::DropIn).then(|| memory::judge(guard));
+    let judged = if let Some(Judgement::Judged(judged)) = &judgement { Some(judged.as_ref()) } else { None };
+    let memory_max = memory::limit(guard, judgement.as_ref());
+    let memory_max = memory_max.inspect_err(|why| say(format!("note: the unit sets no MemoryMax, as {why:#}"))).ok();
+    let unit = Unit { guard, own_args, judged, kind, memory_max };
     unit.warn();
     terminal::print(unit.lines()?.join("\n") + "\n");
     Ok(ExitCode::SUCCESS)
@@ -54,14 +42,14 @@ enum Kind {
     System,
     /// It shares its user's config, caches and claims, and needs no root.
     User,
-    /// Ollama's installer sets up a unit that no shim or alias reaches.
+    /// For a unit that the tool's installer set up, which no shim or alias reaches.
     DropIn,
 }
 
 impl Kind {
     fn of(guard: &Guard) -> Self {
         match guard.tool {
-            Some(tool) if tool.name == ollama::TOOL.name => Self::DropIn,
+            Some(tool) if tool.service.own_unit.is_some() => Self::DropIn,
             _ if os::is_administrator() => Self::System,
             _ => Self::User,
         }
@@ -73,17 +61,28 @@ struct Unit<'a> {
     own_args: &'a [OsString],
     judged: Option<&'a Judged>,
     kind: Kind,
+    memory_max: Option<u64>,
+}
+
+/// A secret that the user puts in the unit's environment file.
+struct Withheld {
+    variable: String,
+    /// Its value, with the secret part hidden.
+    outline: String,
 }
 
 impl Unit<'_> {
+    /// The tool's, whatever starts it. Any other gets a prefix, so that it cannot replace a unit such as docker's.
     fn name(&self) -> String {
         let is_safe = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        secrets::text(self.guard.typed.name()).replace(|c| !is_safe(c), "-")
+        let other = || format!("vramguard-{}", secrets::text(self.guard.typed.name()).replace(|c| !is_safe(c), "-"));
+        self.guard.tool.map_or_else(other, |tool| tool.name.into())
     }
 
     fn warn(&self) {
         if self.guard.executable.is_none() {
-            say(format!("warning: {} is not installed here, so the service must find it on PATH", self.name()));
+            let program = self.guard.typed.name();
+            say(format!("warning: {program} is not installed here, so the service must find it on PATH"));
         }
         if self.judged.is_some_and(|judged| judged.outcome.is_err()) {
             say("warning: the command does not fit what is free now; `vramguard check` says why");
@@ -91,9 +90,8 @@ impl Unit<'_> {
         let is_private = |own: std::path::PathBuf| self.guard.env.home().is_some_and(|home| own.starts_with(home));
         let mut link_and_file = find::own_path(self.guard.env).into_iter().chain(std::env::current_exe());
         if self.kind == Kind::DropIn && link_and_file.any(is_private) {
-            say(
-                "warning: the user `ollama` may be unable to run vramguard in your home; copy it to /usr/local/bin first",
-            );
+            let risk = format!("the user `{}` may be unable to run vramguard in your home", self.name());
+            say(format!("warning: {risk}; copy it to /usr/local/bin first"));
         }
     }
 
@@ -110,12 +108,7 @@ impl Unit<'_> {
         let mut withheld = Vec::new();
         lines.push(self.exec_start(&mut withheld)?);
         lines.extend(self.environment(&mut withheld));
-        if !withheld.is_empty() {
-            let folder = if self.kind == Kind::User { "~/.config" } else { "/etc" };
-            lines.push(format!("# Fill in these secrets in {folder}/vramguard/{}.env, with mode 600:", self.name()));
-            lines.extend(withheld.iter().map(|line| format!("#   {}", line.trim_end_matches('\\'))));
-            lines.push(format!("EnvironmentFile=%E/vramguard/{}.env", self.name()));
-        }
+        lines.extend(self.secrets(&withheld));
         lines.extend(self.limits());
         if self.kind != Kind::DropIn {
             let target = if self.kind == Kind::User { "default" } else { "multi-user" };
@@ -134,8 +127,8 @@ impl Unit<'_> {
                 format!("systemctl --user enable --now {name} && loginctl enable-linger"),
             ),
             Kind::DropIn => (
-                "/etc/systemd/system/ollama.service.d/vramguard.conf".into(),
-                "systemctl daemon-reload && systemctl restart ollama".into(),
+                format!("/etc/systemd/system/{name}.service.d/vramguard.conf"),
+                format!("systemctl daemon-reload && systemctl restart {name}"),
             ),
         };
         let mut lines = vec![format!("# Save as {file}, then run:"), format!("#   {start}")];
@@ -149,7 +142,7 @@ impl Unit<'_> {
     }
 
     /// The command as typed, since the guard fits it afresh at each start.
-    fn exec_start(&self, withheld: &mut Vec<String>) -> Result<String> {
+    fn exec_start(&self, withheld: &mut Vec<Withheld>) -> Result<String> {
         let Guard { typed, tool, executable, options, .. } = self.guard;
         let program = match executable.as_ref().filter(|found| options.path.as_ref() != Some(found)) {
             Some(found) => std::path::absolute(found)?.into_os_string(),
@@ -162,28 +155,49 @@ impl Unit<'_> {
                 syntax::argument(word)
             } else {
                 let variable = format!("SECRET_{}", withheld.len() + 1);
-                withheld.push(format!("{variable}={}", plain(hidden.display())));
+                withheld.push(Withheld { variable: variable.clone(), outline: plain(hidden.display()) });
                 format!("${{{variable}}}")
             });
         }
         Ok(format!("ExecStart={}", words.join(" ")))
     }
 
-    fn environment(&self, withheld: &mut Vec<String>) -> Vec<String> {
-        let is_personal = |name: &str| self.kind != Kind::DropIn && PERSONAL.contains(&name);
-        // systemd gives a system service no HOME, where models and our config are.
-        let needs_home = |name: &str| self.kind == Kind::System && name == "HOME";
-        let bears =
-            |name: &&str| PREFIXES.iter().any(|start| name.starts_with(start)) || is_personal(name) || needs_home(name);
+    fn environment(&self, withheld: &mut Vec<Withheld>) -> Vec<String> {
+        let variables::Variables { copied, left_out } = variables::of(self.guard, self.kind);
+        if !left_out.is_empty() {
+            let (names, unit) = (left_out.join(", "), self.name());
+            say(format!("note: not copied from this shell: {names}; `systemctl edit {unit}` sets the server's own"));
+        }
         let mut lines = Vec::new();
-        for (name, value) in self.guard.env.iter() {
-            let Some(name) = name.to_str().filter(bears) else { continue };
-            if secrets::is_in_variable(name, value) {
-                withheld.push(format!("{}=***", plain(name)));
+        for (name, value) in copied {
+            let is_for_alerts = self.guard.options.watch.secret_variables().any(|own| own == name);
+            if is_for_alerts || secrets::is_in_variable(name, value) {
+                withheld.push(Withheld { variable: name.into(), outline: HIDDEN.into() });
             } else {
                 lines.push(format!("Environment={}", syntax::quoted(&[name.as_ref(), value].join(OsStr::new("=")))));
             }
         }
+        lines
+    }
+
+    fn secrets(&self, withheld: &[Withheld]) -> Vec<String> {
+        if withheld.is_empty() {
+            return Vec::new();
+        }
+        let file = format!("vramguard/{}.env", self.name());
+        let path = format!("{}/{file}", if self.kind == Kind::User { "~/.config" } else { "/etc" });
+        let names: Vec<_> = withheld.iter().map(|secret| secret.variable.as_str()).collect();
+        say(format!("note: the service starts only once {path} sets {}", names.join(", ")));
+        let mut lines = vec![format!("# Fill in these secrets in {path}, with mode 600:")];
+        // A backslash would continue the comment.
+        let listed = |secret: &Withheld| format!("#   {}={}", secret.variable, secret.outline.trim_end_matches('\\'));
+        lines.extend(withheld.iter().map(listed));
+        let checks: Vec<_> = names.iter().map(|name| format!("${{{name}:?}}")).collect();
+        lines.extend([
+            format!("EnvironmentFile=%E/{file}"),
+            "# Without its key a server would be open to all, so a missing secret stops the start.".into(),
+            format!("ExecStartPre=/bin/sh -c {}", syntax::argument(format!(": {}", checks.join(" ")).as_ref())),
+        ]);
         lines
     }
 
@@ -194,20 +208,10 @@ impl Unit<'_> {
             "KillMode=mixed".into(),
             format!("TimeoutStopSec={}", grace.saturating_add(LONGEST_CLEANUP).as_secs()),
         ];
-        if let Some(judged) = self.judged {
-            lines.push("# Enough to hold the model and its cache in RAM, should the GPU be busy.".into());
-            lines.push(format!("MemoryMax={}G", memory_max(judged).div_ceil(GIB)));
+        if let Some(bytes) = self.memory_max {
+            lines.push("# Enough to hold the model and its caches in RAM, should the GPU be busy.".into());
+            lines.push(format!("MemoryMax={}G", bytes.div_ceil(GIB)));
         }
         lines
     }
-}
-
-fn memory_max(judged: &Judged) -> u64 {
-    let request = &judged.request;
-    let usage =
-        judged.outcome.as_ref().map_or_else(|_| request.workload.usage(&request.asked), |plan| plan.usage.clone());
-    let on_gpus = usage.gpus.iter().flat_map(|used| [used.weights, used.cache]);
-    on_gpus
-        .chain([usage.ram.resident, usage.ram.mapped, usage.ram.prompt_cache])
-        .fold(RAM_HEADROOM, u64::saturating_add)
 }

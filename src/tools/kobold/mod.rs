@@ -29,6 +29,7 @@ use self::release::Release;
 use self::side::Side;
 use self::write::KoboldWriter;
 use super::argparse::python::{self, Target};
+use super::service::Service;
 use super::{Behaviour, Host, Job, Resolved, Tool, llama};
 use crate::command::CommandLine;
 use crate::http;
@@ -45,6 +46,11 @@ pub static TOOL: Tool = Tool {
     // A release binary is a parent that unpacks the server, and admin mode adds two more processes.
     behaviour: |_| Behaviour { has_workers: true, out_of_memory: llama::OUT_OF_MEMORY, ..Behaviour::default() },
     secret_flags: &["--password", "--adminpassword", "--hordekey", "--hordeconfig", "--agent-api-key"],
+    service: Service {
+        variables: "KCPP_* GGML_* LLAMA_* MTMD_* HF_*",
+        own_unit: None,
+        unbounded_ram: |_, _| Some("KoboldCpp can keep contexts in RAM, and load other models while it runs"),
+    },
 };
 
 const NAME: &str = "koboldcpp";

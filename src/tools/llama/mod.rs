@@ -14,6 +14,7 @@ mod measure;
 mod models;
 mod remarks;
 mod router;
+mod service;
 mod settings;
 mod speculation;
 mod write;
@@ -48,6 +49,7 @@ pub static TOOL: Tool = Tool {
     resolve: |command, host| resolve(command, false, host),
     behaviour: |command| Behaviour { sleeps: sleeps(command), out_of_memory: OUT_OF_MEMORY, ..Behaviour::default() },
     secret_flags: &["--api-key", "-hft", "--hf-token"],
+    service: service::SERVICE,
 };
 
 pub static CHAT: Tool = Tool {

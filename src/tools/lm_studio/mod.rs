@@ -13,6 +13,7 @@ use self::home::Home;
 use self::library::{Library, Matching};
 use super::argparse::{Arity, Grammar, Parsed, Table};
 use super::ggml::{self, CONTEXT_STEP};
+use super::service::Service;
 use super::{Behaviour, Host, Job, Resolved, Rewrite, Tool, Writer};
 use crate::command::CommandLine;
 use crate::env::Env;
@@ -30,6 +31,7 @@ pub static TOOL: Tool = Tool {
     resolve,
     behaviour: |_| Behaviour { is_client: true, ..Behaviour::default() },
     secret_flags: &[],
+    service: Service::NONE,
 };
 
 /// Those of `load`, which `lms` refuses before the verb.

@@ -26,6 +26,7 @@ mod writer;
 
 use command::Subcommand;
 
+use super::service::{OwnUnit, Service};
 use super::{Behaviour, Resolved, Tool};
 
 pub static TOOL: Tool = Tool {
@@ -41,4 +42,12 @@ pub static TOOL: Tool = Tool {
         Subcommand::Run(_) | Subcommand::Other => Behaviour { is_client: true, ..Behaviour::default() },
     },
     secret_flags: &[],
+    // From envconfig/config.go. Its runners inherit llama.cpp's variables.
+    service: Service {
+        variables: "OLLAMA_* LLAMA_ARG_* GGML_*",
+        own_unit: Some(OwnUnit {
+            client_variables: "OLLAMA_HOST OLLAMA_MODELS OLLAMA_API_KEY OLLAMA_AUTH OLLAMA_EDITOR OLLAMA_NOHISTORY",
+        }),
+        unbounded_ram: |_, _| Some("Ollama loads whatever is pulled later, and keeps a prompt cache for each model"),
+    },
 };

@@ -18,6 +18,7 @@ use flags::Flags;
 use release::Release;
 
 use super::argparse::python::{self, Target};
+use super::service::Service;
 use super::{Behaviour, Host, Resolved, Tool};
 use crate::command::CommandLine;
 use crate::env::Env;
@@ -29,6 +30,15 @@ pub static TOOL: Tool = Tool {
     resolve,
     behaviour,
     secret_flags: &["--api-key", "--hf-token"],
+    service: Service {
+        // Those that vLLM 0.33 reads, and those of the libraries that it loads models, compiles and talks with.
+        variables: "VLLM_* HF_* HUGGINGFACE_* HUGGING_FACE_* TRANSFORMERS_* TOKENIZERS_* TIKTOKEN_* MODELSCOPE_*
+            AWS_* S3_* RUNAI_* PYTORCH_* TORCH* TRITON_* FLASHINFER_* FLASH_ATTENTION_* AITER_* CUBLAS* CUDNN_* NCCL_*
+            GLOO_* UCX_* NIXL_* RAY_* LMCACHE_* MOONCAKE_* OUTLINES_* OTEL_* PROMETHEUS_* EXA_API_KEY DO_NOT_TRACK
+            MAX_JOBS NVCC_*",
+        own_unit: None,
+        unbounded_ram: |_, _| Some("vLLM compiles kernels in as many processes as there are cores"),
+    },
 };
 
 const OUT_OF_MEMORY: &[&str] = &[

@@ -117,6 +117,14 @@ pub fn channels(config: &Config, env: &Env) -> Vec<(&'static str, Result<Box<dyn
 }
 
 impl Config {
+    /// The variables that hold its channels' secrets.
+    pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
+        let pushover = self.pushover.iter().flat_map(|to| [&to.token, &to.user]);
+        let telegram = self.telegram.iter().map(|to| &to.token);
+        let webhook = self.webhook.iter().flat_map(|to| to.authorization.iter().chain([&to.url]));
+        pushover.chain(telegram).chain(webhook).filter_map(secret::Secret::variable)
+    }
+
     /// Every path that it holds, for the config's reader to resolve.
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let pushover = self.pushover.iter_mut().flat_map(|to| [&mut to.token, &mut to.user]);

@@ -26,6 +26,10 @@ impl Secret {
         if let Self::File { file } = self { Some(file) } else { None }
     }
 
+    pub fn variable(&self) -> Option<&str> {
+        if let Self::Variable { env } = self { Some(env) } else { None }
+    }
+
     /// `key` names it in errors.
     pub fn reveal(&self, key: &str, env: &Env) -> Result<String> {
         let text = match self {
