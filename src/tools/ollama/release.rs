@@ -18,8 +18,9 @@ const fn v0(minor: u32, patch: u32) -> Release {
     Release(0, minor, patch)
 }
 
-/// The llama.cpp build that each release on is closest to.
-const BUILDS: [(Release, u32); 8] = [
+/// The llama.cpp build that each release on is closest to. From 0.30 it is in `LLAMA_CPP_VERSION`; that of 0.40 is a
+/// value seen there after 0.33, and not read at its tag.
+const BUILDS: [(Release, u32); 9] = [
     (v0(0, 0), 4800),
     (v0(7, 0), 5350),
     (v0(11, 5), 6150),
@@ -28,9 +29,10 @@ const BUILDS: [(Release, u32); 8] = [
     (v0(30, 0), 9452),
     (v0(31, 2), 9888),
     (v0(33, 0), 10488),
+    (v0(40, 0), 11803),
 ];
 
-/// The default context by total VRAM, largest first.
+/// The default context by total VRAM, largest first (server/routes.go).
 const TIERS: [(u64, u64); 2] = [(47 * GIB, 262_144), (23 * GIB, 32_768)];
 
 /// Before 0.30, the architectures that run on Ollama's own engine: since when, and since when with flash attention
@@ -55,7 +57,7 @@ const OWN_ENGINE: [(&[&str], Release, Option<Release>); 12] = [
 ];
 
 impl Release {
-    pub const NEWEST: Self = v0(33, 0);
+    pub const NEWEST: Self = v0(40, 0);
     /// Brought `OLLAMA_CONTEXT_LENGTH`.
     pub const OLDEST: Self = v0(5, 13);
 
