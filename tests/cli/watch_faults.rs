@@ -4,9 +4,12 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use nix::sys::signal::Signal::SIGTERM;
+
 use crate::machine::quirky;
 use crate::support::Sandbox;
 use crate::support::fake_tool::wait_until;
+use crate::support::process::send;
 use crate::watch::{Running, SERVER, configure, server};
 
 const LOG_EVENTS: &str = "command = 'echo $ALERT_EVENT >> events'";
@@ -68,6 +71,21 @@ fn a_rotated_or_emptied_file_starts_again() {
     wait_for_header_and_rows(&sandbox);
     sandbox.write("vram.csv", "");
     wait_for_header_and_rows(&sandbox);
+}
+
+#[test]
+fn a_clean_end_is_no_death() {
+    let mut sandbox = quirky(&["3090"], "");
+    let tool = server(&mut sandbox);
+    tool.steps("exit 0 | exit 143 | ready; linger | exit 3");
+    configure(&sandbox, LOG_EVENTS);
+    assert_eq!([(); 2].map(|()| sandbox.run(SERVER).status), [Some(0), Some(143)]);
+    let mut guard = Running::start(&sandbox, SERVER);
+    send(tool.wait_for("ready", 1), SIGTERM);
+    guard.end();
+    assert_eq!(read(&sandbox, "events"), "");
+    sandbox.run(SERVER);
+    assert_eq!(read(&sandbox, "events"), "died\n");
 }
 
 #[test]
