@@ -10,7 +10,7 @@ use super::own_engine;
 use super::server::Server;
 use super::store::{Installed, Parameters};
 use crate::estimate::ggml::{Draft, Load, Prepared};
-use crate::machine::{Gpu, Vendor};
+use crate::machine::{Backend, Gpu};
 use crate::model::{Model, TensorRole};
 use crate::request::{
     CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, Settings, USUAL_FIT_MARGIN, Usage, Workload,
@@ -105,6 +105,7 @@ impl Runner {
             None => load.model.blocks.iter().any(|block| block.predicts),
         };
         load.self_draft_tokens = (predicts && drafted > 0).then_some(drafted);
+        load.drafted_tokens = if parts.draft.is_some() { drafted } else { 0 };
         load.draft = parts.draft.filter(|_| drafted > 0).map(|draft| {
             let (gpu_layers, gpu_indices) = (draft.layers, (0..gpus.len()).collect());
             let cache = Some(CacheTypes::both(CacheType::F16));
@@ -223,7 +224,7 @@ impl Runner {
             return None;
         }
         let gpus = if self.takes_one_gpu(cells, settings.split.is_some()) { 1 } else { self.load.gpus.len() };
-        let on_cuda = || self.load.gpus[..gpus].iter().filter(|gpu| gpu.vendor == Vendor::Nvidia);
+        let on_cuda = || self.load.gpus[..gpus].iter().filter(|gpu| gpu.backend() == Backend::Cuda);
         if settings.flash == Flash::Off && on_cuda().next().is_some() {
             let (batch, above, most_free) = SMALLER_BATCH;
             return (cells > above && on_cuda().any(|gpu| gpu.free <= most_free)).then_some(batch);
@@ -265,7 +266,8 @@ impl Runner {
 
 /// From 0.30: `appendLoadModeArgs` in llm/llama_server.go, and `disableMmapDefaultReason` in server/sched.go.
 fn maps_weights(parameters: &Parameters, gpus: &[Gpu]) -> bool {
-    let reads_directly = gpus.iter().any(|gpu| gpu.shares_ram && gpu.vendor != Vendor::Apple);
+    let reads_directly =
+        gpus.iter().any(|gpu| gpu.shares_ram && matches!(gpu.backend(), Backend::Cuda | Backend::Rocm));
     let on_cpu = gpus.is_empty() || parameters.gpu_layers() == Some(0);
     !reads_directly && parameters.use_mmap.unwrap_or(!on_cpu)
 }

@@ -11,7 +11,7 @@ use super::variables::{
 };
 use crate::env::Env;
 use crate::estimate::runtime;
-use crate::machine::{Gpu, Machine, Order, Ram, Vendor};
+use crate::machine::{Backend, Gpu, Machine, Order, Ram, Vendor};
 use crate::request::{CacheType, CacheTypes, Flash, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
 use crate::size::{LARGEST, MIB};
 use crate::tools::ggml::{DEFAULT_CHECKPOINTS, DEFAULT_PROMPT_CACHE_MIB};
@@ -55,8 +55,11 @@ impl Server {
         {
             bail!("{name} decides where the layers of every model go");
         }
-        let on_cpu = variables::text(env, "OLLAMA_LLM_LIBRARY").is_some_and(|library| library.starts_with("cpu"));
-        let mut gpus = if on_cpu { Vec::new() } else { machine.visible(env, Order::Driver) };
+        let mut gpus = match variables::text(env, "OLLAMA_LLM_LIBRARY") {
+            Some(library) if library.starts_with("cpu") => Vec::new(),
+            Some("vulkan") => machine.visible_to(&[Backend::Vulkan], env, Order::Driver),
+            _ => machine.visible(env, Order::Driver),
+        };
         gpus.retain(|gpu| !release.has_llama_server() || is_admitted(gpu, env));
         let mut filling_order: Vec<usize> = (0..gpus.len()).collect();
         let held_back: Vec<_> = gpus.iter().enumerate().map(|(index, gpu)| held_back(release, index, gpu)).collect();
@@ -112,7 +115,8 @@ impl Server {
 
 /// From 0.30 an integrated GPU is used only if it is Apple's, NVIDIA's or gfx1151 (discover/runner.go).
 fn is_admitted(gpu: &Gpu, env: &Env) -> bool {
-    let by_default = gpu.vendor == Vendor::Nvidia || GFX1151.iter().any(|name| gpu.name.contains(name));
+    let is_listed = gpu.vendor == Vendor::Nvidia || GFX1151.iter().any(|name| gpu.name.contains(name));
+    let by_default = is_listed && !gpu.via_vulkan;
     !gpu.shares_ram || gpu.vendor == Vendor::Apple || variables::switch(env, INTEGRATED).unwrap_or(by_default)
 }
 

@@ -66,6 +66,15 @@ fn a_small_card_without_flash_attention_gets_a_batch_of_256() {
 }
 
 #[test]
+fn a_card_that_is_driven_through_vulkan_keeps_the_usual_batch() {
+    let variables =
+        [("OLLAMA_LLM_LIBRARY", "vulkan"), ("OLLAMA_FLASH_ATTENTION", "0"), ("OLLAMA_CONTEXT_LENGTH", "8192")];
+    let compute =
+        |parameters| on_gpu(&asked(&["4060"], &[("model", &Gguf::llama_8b())], parameters, &variables), 0, "compute");
+    assert!(compute(json!({})) > compute(json!({ "num_batch": 256 })));
+}
+
+#[test]
 fn an_integrated_radeon_is_used_only_on_request_and_then_read_into_directly() {
     let estimate = |release, enable| {
         let mut sandbox = with_tree(machine(&[], release));
