@@ -72,6 +72,13 @@ fn three_answers_size_an_unknown_architectures_cache_under_any_settings() {
 }
 
 #[test]
+fn a_question_whose_log_was_cut_short_is_asked_again() {
+    let sandbox = machine(&format!("[ -e cut ] && log; touch cut; {TOTALS}"));
+    assert_eq!(mib(&sandbox, "-c 32768", "kv_bytes"), 1024 + 288 + 4 * 40);
+    assert_eq!(questions(&sandbox), 4);
+}
+
+#[test]
 fn the_totals_alone_give_the_part_for_each_cell_and_the_fixed_part() {
     let sandbox = machine(TOTALS);
     assert!(mib(&sandbox, "-c 50176 -np 1", "kv_bytes").abs_diff(1568 + 96 + 40) <= 1);

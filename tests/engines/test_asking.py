@@ -43,6 +43,7 @@ def disguise(name, folder):
 @pytest.mark.parametrize("name", CASES)
 def test_an_unknown_architecture_gets_its_weights_and_cache_within_a_mib(guard, env, tmp_path, name):
     server, model = disguise(name, tmp_path)
+    questions = set()
     for flags in CASES[name]:
         cards = ["huge"] * (1 + ("-ts" in flags))
         real = commands.Command(name, "debian", f"-ngl 99 {flags} -fit off --no-warmup").words()
@@ -58,4 +59,5 @@ def test_an_unknown_architecture_gets_its_weights_and_cache_within_a_mib(guard, 
             assert gpu["kv_bytes"] / score.MIB == pytest.approx(buffers.get("KV", 0) + buffers.get("RS", 0), abs=1)
             assert gpu["weights_bytes"] / score.MIB == pytest.approx(buffers["model"], abs=1)
             assert gpu["compute_bytes"] / score.MIB >= buffers["compute"]
-    assert (tmp_path / "asked").read_text() == "\n" * 3
+        questions.add((tmp_path / "asked").read_text())
+    assert len(questions) == 1, "only the first command asks"

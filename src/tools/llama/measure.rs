@@ -97,11 +97,19 @@ impl<'a> Asker<'a> {
     }
 
     fn ask_all(&self, quantises: bool) -> Result<Answers> {
-        Ok(Answers {
+        let mut answers = Answers {
             short: self.ask(Question::SHORT)?,
             long: self.ask(Question::LONG)?,
             quantised: quantises.then(|| self.ask(Question::QUANTISED).ok()).flatten(),
-        })
+        };
+        // On a busy machine the engine can exit before its logging thread has written everything.
+        let mut all = vec![(Question::SHORT, &mut answers.short), (Question::LONG, &mut answers.long)];
+        all.extend(answers.quantised.as_mut().map(|answer| (Question::QUANTISED, answer)));
+        let most = all.iter().map(|(_, answer)| answer.stores.len()).max();
+        for (question, answer) in all.into_iter().filter(|(_, answer)| Some(answer.stores.len()) < most) {
+            *answer = self.ask(question)?;
+        }
+        Ok(answers)
     }
 
     fn ask(&self, Question { context, cache }: Question) -> Result<Answer> {
