@@ -13,6 +13,7 @@ mod kobold;
 mod launch;
 mod learning;
 mod llama;
+mod llama_memory;
 mod llama_programs;
 mod lm_studio;
 mod machine;

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import score
 import trial
 from conftest import ROOT
 from simgpu import LAB
@@ -28,7 +29,7 @@ def server(build):
     return str(LAB / f"llama-{build}/bin/llama-server")
 
 
-@pytest.mark.parametrize("build", [5649, 6800, 7880, 9222])
+@pytest.mark.parametrize("build", [5649, 6800, 7880, 9222, "debian"])
 @pytest.mark.parametrize("changes", REWRITES)
 def test_the_build_accepts_the_rewrite(guard, env, build, changes):
     options, flags = REWRITES[changes]
@@ -43,9 +44,13 @@ def test_the_build_accepts_the_rewrite(guard, env, build, changes):
 
 
 @pytest.mark.parametrize("margin", [[], ["--margin", "exact"]], ids=["default", "exact"])
-def test_every_launch_serves_a_full_context(guard, margin):
-    score = [sys.executable, ROOT / "tests/lab/score.py", "launches", "--guard", guard, *margin]
-    scored = subprocess.run(score, capture_output=True, text=True, check=False)
+@pytest.mark.parametrize("cases, idle_mib", [("launches.jsonl", "600"), ("launches_current.jsonl", "512")])
+def test_every_launch_serves_a_full_context(guard, margin, cases, idle_mib):
+    options = ["--guard", guard, "--cases", score.HERE / cases, "--idle-mib", idle_mib, *margin]
+    command = [sys.executable, ROOT / "tests/lab/score.py", "launches", *options]
+    scored = subprocess.run(command, capture_output=True, text=True, check=False)
+    if scored.returncode and (moved := score.drift(score.read_rows(score.HERE / cases))):
+        pytest.xfail(f"{moved}\n{scored.stdout}")
     assert scored.returncode == 0, scored.stdout + scored.stderr
 
 

@@ -14,7 +14,12 @@ pub(super) fn has_kernels(load: &Load) -> bool {
 }
 
 fn takes_head(engine: Engine, gpu: &Gpu, block: &Block) -> bool {
+    // The kernels for wide heads work on groups of heads that share their keys (ggml-cuda/fattn.cu).
+    let group = block.heads / block.kv_heads.max(1);
     match (block.key_size, block.value_size) {
+        (576 | 512, _) if group < 2 => false,
+        (192, 128) if !group.is_multiple_of(8) => false,
+        (320, 256) if !group.is_multiple_of(32) => false,
         (576, 512) => engine.general_flash_kernels || gpu.capability.is_none_or(|capability| capability >= 80),
         (192, 128) | (320, 256) => engine.uneven_flash_heads,
         (key, value) if key != value => false,

@@ -17,6 +17,10 @@ fn cache_mib(file: &Gguf, flags: &str) -> f64 {
     check(file, flags)["asked"]["gpus"][0]["kv_bytes"].as_f64().unwrap() / MIB
 }
 
+fn compute_mib(file: &Gguf, flags: &str) -> f64 {
+    check(file, flags)["asked"]["gpus"][0]["compute_bytes"].as_f64().unwrap() / MIB
+}
+
 /// Eight blocks, each of which takes 32 MiB at `SMALL`, or 2 MiB with a window of 1.
 fn small(architecture: &str) -> Gguf {
     Gguf::dense(architecture, Shape::of([8, 1024, 1024, 8, 8, 128, 1024, 131_072]), Q4_K)
@@ -137,4 +141,11 @@ fn a_value_that_no_formula_needs_is_no_reason_to_refuse() {
     let keys = ["pooling_type", "ssm.inner_size", "attention.sliding_window_pattern", "attention.key_length_swa"];
     let file = keys.iter().fold(small("llama"), |file, key| file.set(key, u32::MAX));
     assert_eq!(cache_mib(&file, SMALL), 8.0 * 32.0);
+}
+
+/// ggml-org/llama.cpp issue 27680 logs a compute buffer of 2570 MiB.
+#[test]
+fn deepseek_v4s_large_batch_is_covered_closely() {
+    let compute = compute_mib(&deepseek_v4_flash(), "-c 64000 -np 1 -b 4096 -ub 4096 -ctk bf16 -ctv bf16 -cmoe");
+    assert!((2570.0..3000.0).contains(&compute), "{compute}");
 }
