@@ -219,11 +219,12 @@ impl CacheType {
     pub const Q8_0: Self = Self::new("q8_0", 34);
     pub const FP8: Self = Self::new("fp8", 32);
     pub const Q4_0: Self = Self::new("q4_0", 18);
-    const GGML: [Self; 9] = [
+    const GGML: [Self; 10] = [
         Self::F32,
         Self::F16,
         Self::BF16,
         Self::Q8_0,
+        Self::new("f8_e4m3", 32),
         Self::new("q5_1", 24),
         Self::new("q5_0", 22),
         Self::new("q4_1", 20),

@@ -56,6 +56,7 @@ fn the_prediction_cache_has_the_drafts_types_and_the_state_is_kept_for_each_draf
     assert_eq!(cache("--spec-type draft-mtp --spec-draft-n-max 2 -ctkd q8_0 -ctvd q8_0"), 9153 + 544);
     assert_eq!(cache("--spec-type draft-mtp --spec-draft-n-max 2"), 9153 + 1024);
     assert_eq!(cache(""), 8704 + 150);
+    assert_eq!(cache("-ctk f8_e4m3 -ctv f8_e4m3"), 8192 + 150);
 }
 
 #[test]

@@ -38,6 +38,8 @@ CURRENT_COMPANIONS = {
     "qwen3.5-9b-mtp-Q4_K_M": ["--mmproj mmproj-qwen3.5-9b-F16.gguf"],
     "gemma-4-12b-Q4_K_M": ["--mmproj mmproj-gemma-4-12b-F16.gguf"],
     "qwen2.5-32b-Q4_K_M": ["--spec-type draft-simple -md qwen2.5-0.5b-Q8_0.gguf"],
+    "qwen3.5-2b-mtp-Q8_0": ["--mmproj mmproj-qwen3.5-2b-F16.gguf"],
+    "qwen3-8b-Q8_0": ["--spec-type draft-simple -md qwen2.5-0.5b-Q8_0.gguf"],
     "gemma-4-e4b-Q4_K_M": ["--mmproj mmproj-gemma-4-e4b-F16.gguf"],
     "gemma-4-31b-Q4_K_M": [
         "--mmproj mmproj-gemma-4-31b-F16.gguf",

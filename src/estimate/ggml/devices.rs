@@ -114,10 +114,10 @@ impl Prepared {
         let weights: f64 = gpus.iter().map(|gpu| gpu.weights.bytes).sum();
         let head = self.weights.head;
         let cut_head = if !head.tied && self.head_device(placement).is_some() { head.bytes } else { 0.0 };
-        let shares_tensors = gpus.len() > 1;
+        let rounds = gpus.len().next_power_of_two().ilog2();
         for (gpu, share) in gpus.iter_mut().zip(&placement.shares) {
             (gpu.weights.bytes, gpu.cache) = (weights - (1.0 - share) * cut_head, 0.0);
-            (gpu.work.blocks, gpu.work.shares_tensors) = (weights > 0.0, shares_tensors);
+            (gpu.work.blocks, gpu.work.summing_rounds) = (weights > 0.0, rounds);
             gpu.work.experts = gpu.work.blocks;
         }
         for (index, (layer, kept)) in self.weights.cuts.iter().zip(&self.kept).enumerate() {

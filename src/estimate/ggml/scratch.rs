@@ -62,12 +62,9 @@ fn hungriest(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     let attention = if work.attention { attention(step, gpu) } else { 0.0 };
     let exchange = if work.shares_rows { step.floats(step.widths.matrices.sides) } else { 0.0 };
     let head = if work.logits { multiplication(step, &step.widths.head, gpu) } else { 0.0 };
-    // The GPUs exchange their parts of each result through a buffer, and through the pool.
-    let summing = if work.shares_tensors {
-        EXCHANGE_BYTES + step.floats(step.widths.embedding.max(step.widths.routed.results))
-    } else {
-        0.0
-    };
+    // Each round has a buffer of its own for the other GPU's part (ggml-backend-meta.cpp).
+    let part = step.floats(step.widths.embedding.max(step.widths.routed.results));
+    let summing = if work.summing_rounds > 0 { EXCHANGE_BYTES + f64::from(work.summing_rounds) * part } else { 0.0 };
     blas_workspace(step, gpu)
         + summing
         + (multiplication(step, &step.widths.matrices, gpu) + exchange).max(attention).max(head)

@@ -59,9 +59,10 @@ pub(super) struct Work {
     pub stranded_weight: f64,
     /// A block's cache is copied in from RAM.
     pub borrows_cache: bool,
-    /// It multiplies by its part of matrices that are divided among the GPUs.
+    /// It multiplies by its rows of matrices that are divided among the GPUs.
     pub shares_rows: bool,
-    pub shares_tensors: bool,
+    /// With a split by tensors, the rounds in which pairs of GPUs add up their parts of a result.
+    pub summing_rounds: u32,
 }
 
 impl Work {
