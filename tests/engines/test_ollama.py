@@ -22,6 +22,7 @@ OLLAMA = str(LAB / "ollama-0.17.0/bin/ollama")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PATIENCE = 300
 LLAMA_8B, QWEN_14B, QWEN_SMALL = "llama-3.1-8b-Q4_K_M", "qwen3-14b-Q4_K_M", "qwen2.5-0.5b-Q8_0"
+QWEN_32B, EMBEDDER = "qwen3-32b-Q4_K_M", "bge-m3-F16"
 
 
 class Server:
@@ -125,6 +126,19 @@ def test_a_store_is_planned_over_two_busy_cards_with_several_slots(guard, serve)
     for model in models:
         loaded = server.load(model)
         assert loaded["size_vram"] == loaded["size"], model
+
+
+def test_a_large_model_costs_a_small_one_neither_its_context_nor_its_place(guard, serve):
+    server = serve(["3090"], [LLAMA_8B, QWEN_32B, EMBEDDER], guard, CONTEXT_LENGTH=65536)
+    loaded = server.load(LLAMA_8B)
+    assert (loaded["context_length"], loaded["size_vram"]) == (65536, loaded["size"])
+    server.ask("embed", model=EMBEDDER, input="a")
+    assert {entry["name"] for entry in server.ask("ps")["models"]} == {f"{LLAMA_8B}:latest", f"{EMBEDDER}:latest"}
+
+    tokens, line = re.search(r"fits at a context of (\d+); to give it that, run: (.*)", server.log.read_text()).groups()
+    subprocess.run(line.replace("ollama", OLLAMA), shell=True, env=server.env, check=True)
+    loaded = server.load(QWEN_32B)
+    assert (loaded["context_length"], loaded["size_vram"]) == (int(tokens), loaded["size"])
 
 
 def test_the_planned_context_can_be_filled(guard, serve):
