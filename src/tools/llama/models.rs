@@ -47,7 +47,7 @@ impl Models {
         let draft = draft(args, build, &hub, layout)?;
 
         let mut notes = Vec::new();
-        let main = Rc::new(ggml::read_model(&source, &replacements(args)?, host.env, &mut notes)?);
+        let main = Rc::new(ggml::read_sharded(&source, &shards(args), &replacements(args)?, &mut notes)?);
         let mut read = |source: &Source| ggml::read_model(source, &[], host.env, &mut notes).map(Rc::new);
         Ok(Self {
             main,
@@ -91,6 +91,11 @@ fn draft(args: &Args, build: &Build, hub: &Hub, layout: CacheLayout) -> Result<O
 
 fn file(path: &OsStr) -> Source {
     Source::File(path.into())
+}
+
+fn shards(args: &Args) -> Vec<Source> {
+    let paths = args.all(Role::Shard).flat_map(|given| given.value.as_bytes().split(|&byte| byte == b','));
+    paths.filter(|path| !path.is_empty()).map(|path| file(OsStr::from_bytes(path))).collect()
 }
 
 /// With both, the URL is downloaded to the path.

@@ -1,12 +1,12 @@
 //! GGUF files in unusual states: reserved but not yet downloaded, or with shards in other places.
 
-use std::fs::File;
+use std::fs::{self, File};
 
 use insta::assert_snapshot;
 use vramguard::internals::parse_gguf;
 
 use crate::support::Sandbox;
-use crate::support::gguf::{Gguf, Q4_K, Shape, Type};
+use crate::support::gguf::{Gguf, Q4_K, Q8_0, Shape, Type};
 
 #[test]
 fn a_reserved_file_whose_header_has_not_arrived_is_damaged() {
@@ -39,4 +39,31 @@ fn a_type_id_that_forks_use_otherwise_is_sized_by_the_file() {
         let model = parse_gguf(&file.header()).unwrap();
         assert_eq!(["one", "last"].map(|name| model.tensor(name).unwrap().bytes), [bytes; 2]);
     }
+}
+
+#[test]
+fn further_shards_may_lie_anywhere() {
+    const TABLE: &str = "per_layer_token_embd.weight";
+    let mut sandbox = Sandbox::new();
+    let check = |sandbox: &Sandbox, model: &str| {
+        let mut report = sandbox.run(&format!("check --format json --vram 24G llama-server -c 4096 -m {model}")).json();
+        assert_eq!(report["verdict"], "fits", "{report}");
+        (report["asked"]["gpus"][0]["weights_bytes"].take(), report["asked"]["mapped_bytes"].take())
+    };
+    Gguf::llama_8b().tensor(TABLE, &[256, 1 << 20], Q4_K).write(sandbox.path("whole.gguf"));
+    let whole = check(&sandbox, "whole.gguf");
+    assert!(whole.0.is_u64() && whole.1.as_u64() > Some(144 << 20));
+
+    Gguf::new("llama").tensor(TABLE, &[256, 1 << 20], Q4_K).write(sandbox.path("disk/table.gguf"));
+    Gguf::llama_8b().tensor(TABLE, &[256, 1 << 20], Q8_0).write_shards(sandbox.path("m"), 3);
+    let moved = "disk/m-00002-of-00003.gguf";
+    fs::rename(sandbox.path("m-00002-of-00003.gguf"), sandbox.path(moved)).unwrap();
+    assert_eq!(check(&sandbox, &format!("m-00001-of-00003.gguf --shard {moved} --ple disk/table.gguf")), whole);
+    sandbox.set("LLAMA_ARG_SHARD", format!("disk/table.gguf,{moved}"));
+    assert_eq!(check(&sandbox, "m-00001-of-00003.gguf"), whole);
+
+    for (numbered, name) in [("m-00001-of-00003.gguf", "a"), (moved, "b"), ("m-00003-of-00003.gguf", "c")] {
+        fs::rename(sandbox.path(numbered), sandbox.path(name)).unwrap();
+    }
+    assert_eq!(check(sandbox.set("LLAMA_ARG_SHARD", "b,c"), "a").0, whole.0);
 }
