@@ -5,7 +5,6 @@ mod patterns;
 use anyhow::Result;
 
 pub use self::patterns::Patterns;
-use crate::env::Env;
 use crate::estimate::ggml::{Load, Spread};
 use crate::model::Model;
 use crate::model::gguf::{self, Replacement};
@@ -24,12 +23,7 @@ pub const DEFAULT_CHECKPOINTS: u32 = 32;
 const LEAST_BATCH: u32 = 128;
 
 /// Reads a GGUF, with a note if it is incomplete.
-pub fn read_model(
-    source: &Source,
-    replacements: &[(String, Replacement)],
-    _: &Env,
-    notes: &mut Vec<Note>,
-) -> Result<Model> {
+pub fn read_model(source: &Source, replacements: &[(String, Replacement)], notes: &mut Vec<Note>) -> Result<Model> {
     read_sharded(source, &[], replacements, notes)
 }
 

@@ -128,7 +128,7 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
     let port = port(&options)?;
     ensure_visible(&options, port, host)?;
     let hub = host.hub();
-    let models = Models::read(&options, name, &hub, host.env)?;
+    let models = Models::read(&options, name, &hub)?;
     let machine = host.machine()?;
     let devices = GpuChoice::new(&options, machine, host.env, command.name().contains("nocuda"))?;
     let load = engine::load(&options, &models, &devices)?;

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use super::config_file;
 use super::options::Options;
 use super::release::Release;
-use crate::env::Env;
 use crate::model::Model;
 use crate::model::gguf::Replacement;
 use crate::model::hub::Hub;
@@ -32,7 +31,7 @@ pub struct Models {
 }
 
 impl Models {
-    pub fn read(options: &Options, name: &OsStr, hub: &Hub, env: &Env) -> Result<Self> {
+    pub fn read(options: &Options, name: &OsStr, hub: &Hub) -> Result<Self> {
         let is_config = config_file::is_named(name);
         ensure!(!(is_config && options.file_lacks_model), "{} names no text model", name.display());
         ensure!(
@@ -43,13 +42,13 @@ impl Models {
         );
         let mut notes = Vec::new();
         let source = locate(options, name, hub)?;
-        let mut main = ggml::read_model(&source, &replacements(options)?, env, &mut notes)?;
+        let mut main = ggml::read_model(&source, &replacements(options)?, &mut notes)?;
         if let (1.., used @ 1..) = (main.experts_used, options.count("moeexperts", u16::MAX.into())?) {
             main.experts_used = used.into();
         }
 
         let mut optional =
-            |key| named(options, key, hub)?.map(|source| ggml::read_model(&source, &[], env, &mut notes)).transpose();
+            |key| named(options, key, hub)?.map(|source| ggml::read_model(&source, &[], &mut notes)).transpose();
         let mut projector = optional("mmproj")?;
         if let Some(encoder) = projector.as_mut().and_then(|model| model.encoder.as_mut()) {
             let side = options.count("visionmaxres", u32::MAX)?.clamp(IMAGE_SIDE, 2 * IMAGE_SIDE);

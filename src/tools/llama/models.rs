@@ -48,7 +48,7 @@ impl Models {
 
         let mut notes = Vec::new();
         let main = Rc::new(ggml::read_sharded(&source, &shards(args), &replacements(args)?, &mut notes)?);
-        let mut read = |source: &Source| ggml::read_model(source, &[], host.env, &mut notes).map(Rc::new);
+        let mut read = |source: &Source| ggml::read_model(source, &[], &mut notes).map(Rc::new);
         Ok(Self {
             main,
             projector: projector.as_ref().map(&mut read).transpose()?,

@@ -76,7 +76,7 @@ fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
     let saved = home.saved(&entry.path)?;
 
     let mut notes = Vec::new();
-    let mut read = |path: &Path| ggml::read_model(&Source::File(path.into()), &[], host.env, &mut notes).map(Rc::new);
+    let mut read = |path: &Path| ggml::read_model(&Source::File(path.into()), &[], &mut notes).map(Rc::new);
     let model = read(&file)?;
     let projector = home::projector_beside(&file).map(|path| read(&path)).transpose()?;
     let draft = match parsed.last("--speculative-draft-model").and_then(|given| given.text()) {
