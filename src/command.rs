@@ -30,6 +30,14 @@ impl CommandLine {
         std::iter::once(&self.program).chain(&self.args).map(OsString::as_os_str)
     }
 
+    /// The words, behind `env` and the variables that it sets, if there are any.
+    pub fn words_behind_env(&self) -> Vec<OsString> {
+        let assignment =
+            |(name, value): (&String, &Option<OsString>)| Some([name.as_ref(), value.as_deref()?].join("=".as_ref()));
+        let env = (!self.env.is_empty()).then(|| "env".into());
+        env.into_iter().chain(self.env.iter().filter_map(assignment)).chain(self.words().map(Into::into)).collect()
+    }
+
     /// The command as a POSIX shell reads it, behind `env` where variables change.
     pub fn shell_line(&self) -> Vec<u8> {
         let mut words = Vec::new();

@@ -31,6 +31,13 @@ impl Env {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
+    /// As a command sees it, with these variables set, or with `None` unset.
+    pub fn with(&self, changes: &BTreeMap<String, Option<OsString>>) -> Self {
+        let kept =
+            self.0.clone().into_iter().filter(|(name, _)| name.to_str().is_none_or(|name| !changes.contains_key(name)));
+        kept.chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)))).collect()
+    }
+
     pub fn home(&self) -> Option<PathBuf> {
         self.path("HOME")
     }

@@ -18,6 +18,7 @@ mod model;
 mod note;
 mod options;
 mod os;
+mod parallel;
 mod plan;
 mod report;
 mod request;

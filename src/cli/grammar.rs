@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::help;
-use crate::commands::{forget, init, shims, status, watch};
+use crate::commands::{fit, forget, init, shims, status, watch};
 use crate::options::{Assignment, SETTINGS, Setting, Shape};
 use crate::report::Format;
 use crate::tools::TOOLS;
@@ -23,6 +23,8 @@ pub enum Subcommand {
         #[arg(long, value_enum, default_value_t, ignore_case = true)]
         format: Format,
     },
+    /// Show which models fit, and at what context
+    Fit(fit::Args),
     /// Show each GPU's memory, who holds it, and what was changed for each running server
     Status(status::Args),
     /// Drop what was learned from launches that ran out of VRAM
@@ -65,6 +67,7 @@ fn ending_in(with_tool: impl Fn(Command) -> Command) -> Command {
     let root = <Subcommand as clap::Subcommand>::augment_subcommands(root).mut_subcommands(|command| {
         match command.get_name() {
             "check" => LAUNCH_ONLY.into_iter().fold(with_tool(with_options(command)), hide),
+            "fit" => LAUNCH_ONLY.into_iter().chain(["tool", "model", "num-ctx"]).fold(with_options(command), hide),
             "systemd" => with_tool(with_options(command)),
             "watch" => command.arg(config()),
             _ => command,

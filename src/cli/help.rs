@@ -21,6 +21,7 @@ pub const SECTIONS: [Section; 4] = [
             ("vramguard llama-server -m model.gguf -c 32768", "Fit the command to the free VRAM, and run it"),
             ("vramguard --keep ctx --dry-run koboldcpp model.gguf", "Print what would run if the context must stay"),
             ("vramguard check --vram 24G vllm serve Qwen/Qwen3-8B", "Get a verdict with no GPU, tool or weights"),
+            ("vramguard fit ~/models", "See which models fit, and at what context"),
             ("eval \"$(vramguard init bash)\"", "In ~/.bashrc: guard the tools under their own names"),
         ],
     ),

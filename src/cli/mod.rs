@@ -15,7 +15,7 @@ use clap::{ArgMatches, FromArgMatches};
 use grammar::{Subcommand, assignments, grammar, grammar_for_completions};
 
 use crate::command::CommandLine;
-use crate::commands::{check, forget, init, launch, shims, status, systemd, watch};
+use crate::commands::{check, fit, forget, init, launch, shims, status, systemd, watch};
 use crate::env::Env;
 use crate::guard::Guard;
 use crate::launch::{Failure, Status, keeper};
@@ -159,6 +159,7 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
             let own_args = own_args(&argv[1..argv.len() - typed.words().count()], name);
             strictly(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))
         }
+        Subcommand::Fit(args) => strictly(sources(), |sources| Ok(fit::run(&args, sources, env))),
         Subcommand::Status(args) => Ok(status::run(&args, env)),
         Subcommand::Forget(args) => forget::run(&args, env),
         Subcommand::Watch(args) => strictly(sources(), |sources| watch::run(&args, &sources.resolve(None, &[]), env)),

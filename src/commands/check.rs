@@ -11,7 +11,8 @@ use crate::report::{self, Format, Verdict, annotation, breakdown, json, results}
 use crate::terminal;
 
 /// Nothing is waiting to start, so a slow network gets longer than it does at a launch.
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(30);
+pub const NETWORK_TIMEOUT: Duration = Duration::from_secs(30);
+pub const CANNOT_TELL: u8 = 4;
 
 pub fn judge(guard: &Guard) -> Judgement {
     guard.judge(&Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() })
@@ -54,7 +55,7 @@ fn conclude(verdict: Verdict, summary: &[String], env: &Env) -> ExitCode {
         Verdict::Fits => 0,
         Verdict::Adjusted => 1,
         Verdict::Refused => 3,
-        Verdict::Unknown => 4,
+        Verdict::Unknown => CANNOT_TELL,
     })
 }
 

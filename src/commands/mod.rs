@@ -1,6 +1,7 @@
 //! One module for each of vramguard's commands. Each returns the exit status.
 
 pub mod check;
+pub mod fit;
 pub mod forget;
 pub mod init;
 pub mod launch;

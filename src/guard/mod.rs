@@ -1,5 +1,6 @@
 //! The one path from a command to a verdict: resolve its loads, plan them, and write the plan.
 
+pub mod capacity;
 pub mod changes;
 mod gain;
 mod hints;
@@ -8,7 +9,7 @@ mod quants;
 mod router;
 
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -20,6 +21,7 @@ use crate::env::Env;
 use crate::estimate::speed::SpeedModel;
 use crate::launch::find;
 use crate::machine::{Machine, Reading};
+use crate::model::file_name::gguf_stem;
 use crate::note::Note;
 use crate::options::{Options, Sources};
 use crate::plan::{Budget, Decision, Outcome, Outlook, Terms};
@@ -102,12 +104,18 @@ impl<'a> Guard<'a> {
             .unwrap_or_else(Judgement::Unknown)
     }
 
-    fn try_to_judge(&self, circumstances: &Circumstances) -> Result<Judgement> {
-        let tool = self.tool.with_context(|| {
-            let names = TOOLS.map(|tool| tool.name).join(", ");
-            format!("vramguard knows only {names}; if this is one of them, add `--tool NAME`")
-        })?;
-        let reading = self.reading();
+    fn known_tool(&self) -> Result<&'static Tool> {
+        let path = Path::new(&self.typed.program);
+        self.tool.with_context(|| match path.is_dir() || gguf_stem(self.typed.name()).is_some() {
+            true => format!("that is not a command; `vramguard fit {}` says what fits", path.display()),
+            false => {
+                let names = TOOLS.map(|tool| tool.name).join(", ");
+                format!("vramguard knows only {names}; if this is one of them, add `--tool NAME`")
+            }
+        })
+    }
+
+    fn resolve(&self, tool: &Tool, reading: &Reading, circumstances: &Circumstances) -> Result<Resolved> {
         let host = Host {
             env: self.env,
             executable: self.executable.as_deref(),
@@ -115,9 +123,14 @@ impl<'a> Guard<'a> {
             client_context: self.options.client_context,
             network_timeout: circumstances.network_timeout,
             measure: self.options.measure,
-            reading: &reading,
+            reading,
         };
-        Ok(match (tool.resolve)(&self.typed, &host)? {
+        (tool.resolve)(&self.typed, &host)
+    }
+
+    fn try_to_judge(&self, circumstances: &Circumstances) -> Result<Judgement> {
+        let (tool, reading) = (self.known_tool()?, reading(&self.options, self.env));
+        Ok(match self.resolve(tool, &reading, circumstances)? {
             Resolved::NoModel => Judgement::NoModel,
             Resolved::AlreadyLoaded(name) => Judgement::Loaded(name),
             Resolved::Job(job) => {
@@ -129,27 +142,15 @@ impl<'a> Guard<'a> {
         })
     }
 
-    /// What other launches have claimed does not count as free.
-    fn reading(&self) -> Reading {
-        let (env, vram, ram) = (self.env.clone(), self.options.vram.clone(), self.options.ram);
-        Reading::new(move || {
-            let claims = if vram.is_none() { Claims::pending(&env) } else { Claims::default() };
-            let mut machine = Machine::read(&env, vram.as_deref(), ram)?;
-            claims.subtract_from(&mut machine);
-            Ok(machine)
-        })
-    }
-
-    /// `alias` is what a router calls the model.
-    fn judge_job(
+    /// The model's options, what is learned about it, and the terms without that. `alias` is a router's name for it.
+    fn terms(
         &self,
-        tool: &'static Tool,
-        typed: &CommandLine,
+        tool: &Tool,
         alias: Option<&String>,
-        job: Job,
+        job: &Job,
         machine: &Machine,
         circumstances: &Circumstances,
-    ) -> Judged {
+    ) -> (Options, Learned, Terms) {
         let options_for = |names: &[String]| self.sources.resolve(Some(tool.name), names);
         let options = options_for(&Vec::from_iter(alias.into_iter().chain([&job.model]).cloned()));
         let policies = match &job.loads {
@@ -166,6 +167,19 @@ impl<'a> Guard<'a> {
             max_context: circumstances.max_context,
             ram_bandwidth: options.ram_bandwidth.or(machine.ram_bandwidth),
         };
+        (options, learned, terms)
+    }
+
+    fn judge_job(
+        &self,
+        tool: &'static Tool,
+        typed: &CommandLine,
+        alias: Option<&String>,
+        job: Job,
+        machine: &Machine,
+        circumstances: &Circumstances,
+    ) -> Judged {
+        let (options, learned, terms) = self.terms(tool, alias, &job, machine, circumstances);
         let (terms, Decision { request, budget, as_typed, outcome, outlook }, on_learned) =
             decide(&job.loads, terms, &learned);
         let rewrite = match &outcome {
@@ -181,10 +195,20 @@ impl<'a> Guard<'a> {
     }
 }
 
+/// The machine as the options describe it. What other launches have claimed does not count as free.
+pub fn reading(options: &Options, env: &Env) -> Reading {
+    let (env, vram, ram) = (env.clone(), options.vram.clone(), options.ram);
+    Reading::new(move || {
+        let claims = if vram.is_none() { Claims::pending(&env) } else { Claims::default() };
+        let mut machine = Machine::read(&env, vram.as_deref(), ram)?;
+        claims.subtract_from(&mut machine);
+        Ok(machine)
+    })
+}
+
 /// Plans with what is learned on top of the `terms`, unless that alone would refuse the launch. The note says which.
 fn decide(loads: &Loads, terms: Terms, learned: &Learned) -> (Terms, Decision, Option<Note>) {
-    let known = learned.recall();
-    let bytes: Vec<u64> = loads.gpus().iter().map(|gpu| known.get(&gpu.id).map_or(0, |it| it.bytes)).collect();
+    let bytes = learned_bytes(loads, learned);
     let Some(&most @ 1..) = bytes.iter().max() else { return (terms.clone(), terms.decide(loads), None) };
     let (most, forget) = (Size(most), learned.forget_command());
     let sum = |(gpu, bytes): (usize, &u64)| bytes.saturating_add(terms.shortfall.get(gpu).copied().unwrap_or(0));
@@ -199,6 +223,11 @@ fn decide(loads: &Loads, terms: Terms, learned: &Learned) -> (Terms, Decision, O
         format!("an earlier launch took {most} more than estimated, and there is no room for that; trying anyway");
     let note = decision.outcome.is_ok().then_some(Note::Warning(text));
     (terms, decision, note)
+}
+
+fn learned_bytes(loads: &Loads, learned: &Learned) -> Vec<u64> {
+    let known = learned.recall();
+    loads.gpus().iter().map(|gpu| known.get(&gpu.id).map_or(0, |it| it.bytes)).collect()
 }
 
 impl Judged {

@@ -20,6 +20,13 @@ impl Reading {
         Self { read: Arc::new(read), thread: Cell::new(None), result: OnceCell::new() }
     }
 
+    /// One that has been made already.
+    pub fn of(machine: Machine) -> Self {
+        let reading = Self::new(|| unreachable!("it has its result"));
+        reading.result.get_or_init(|| Ok(machine));
+        reading
+    }
+
     pub fn start(&self) {
         let read = Arc::clone(&self.read);
         let spawn = || thread::Builder::new().name("machine".into()).spawn(move || read()).ok();

@@ -60,7 +60,7 @@ impl Terms {
         terms
     }
 
-    fn choose<'a>(&self, loads: &'a Loads) -> (Request, Policy, Option<Selection<'a>>) {
+    pub(super) fn choose<'a>(&self, loads: &'a Loads) -> (Request, Policy, Option<Selection<'a>>) {
         let (mut request, policy, selection) = match loads {
             Loads::One(request) => {
                 let (mut request, policy) = (Request::clone(request), Policy::strictest(&self.policies));
@@ -79,7 +79,7 @@ impl Terms {
         (request, policy, selection)
     }
 
-    fn budget(&self, request: &Request, policy: &Policy) -> Budget {
+    pub(super) fn budget(&self, request: &Request, policy: &Policy) -> Budget {
         let mut budget = Budget { ram_bandwidth: self.ram_bandwidth, ..Budget::new(request, policy) };
         budget.gpus.iter_mut().zip(&self.shortfall).for_each(|(room, bytes)| room.shortfall = *bytes);
         budget.gpus.iter_mut().zip(&self.freed).for_each(|(room, bytes)| room.limit += bytes);

@@ -13,7 +13,7 @@ use crate::request::{Settings, Usage};
 use crate::secrets;
 use crate::tools::Tool;
 
-const SCHEMA: u32 = 1;
+pub(super) const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
 pub struct Report {

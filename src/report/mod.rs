@@ -2,6 +2,7 @@
 
 pub mod annotation;
 pub mod breakdown;
+pub mod fit;
 pub mod json;
 mod placement;
 pub mod results;

@@ -28,6 +28,13 @@ pub enum Loads {
 }
 
 impl Loads {
+    pub fn is_rough(&self) -> bool {
+        match self {
+            Self::One(request) => request.rough.is_some(),
+            Self::Shared(shared) => shared.models.iter().any(|model| model.rough.is_some()),
+        }
+    }
+
     pub fn gpus(&self) -> &[Gpu] {
         match self {
             Self::One(request) => &request.gpus,

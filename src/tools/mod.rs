@@ -2,6 +2,7 @@
 //! An adapter never sees a policy, and never plans.
 
 pub mod argparse;
+pub mod catalog;
 mod ggml;
 mod host;
 pub mod kobold;
@@ -90,6 +91,8 @@ pub struct Job {
     pub model: String,
     /// The first GGUF file, if it is on disk, for hints about smaller quants beside it.
     pub file: Option<PathBuf>,
+    /// The size of the model's own files, with every shard. For a store, that of its first model.
+    pub file_bytes: u64,
     pub notes: Vec<Note>,
     /// A URL that answers 200 once the model is loaded.
     pub ready_url: Option<String>,

@@ -7,6 +7,7 @@ mod cards;
 mod check;
 mod config;
 mod estimate;
+mod fit;
 mod harmless;
 mod hub;
 mod kobold;

@@ -98,7 +98,7 @@ impl Hub {
     }
 }
 
-fn id_and_quant(named: &str) -> (&str, Option<&str>) {
+pub(super) fn id_and_quant(named: &str) -> (&str, Option<&str>) {
     let (id, quant) = named.split_once(':').unwrap_or((named, ""));
     (id, Some(quant).filter(|quant| !["", "latest"].contains(quant)))
 }
@@ -164,7 +164,7 @@ pub(super) fn models(names: &[String]) -> impl Iterator<Item = &String> {
     })
 }
 
-fn model<'a>(names: &'a [String], quant: Option<&str>) -> Option<&'a String> {
+pub(super) fn model<'a>(names: &'a [String], quant: Option<&str>) -> Option<&'a String> {
     // Only a whole token counts, so that `F16` does not pick a `BF16` file.
     let with = |quant: &str| {
         let quant = quant.to_lowercase();

@@ -5,9 +5,11 @@ mod client;
 mod fetched;
 mod folders;
 mod llama;
+mod quants;
 mod remote;
 mod repo;
 
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ pub use cached::quant_tag;
 use client::{Client, Deadline};
 use fetched::Fetched;
 pub use llama::CacheLayout;
+pub use quants::Quant;
 pub use remote::Remote;
 pub use repo::Repo;
 
@@ -62,6 +65,11 @@ impl Hub {
     pub fn repo(&self, id: &str, revision: Option<&str>) -> Result<Repo> {
         let repo = Repo::new(self.client(self.env.text("HF_ENDPOINT")), id, revision)?;
         Ok(folders::hub_cache(&self.env).iter().fold(repo, Repo::also_in))
+    }
+
+    /// The folders that Hugging Face's libraries and llama.cpp download into.
+    pub fn caches(&self) -> Vec<PathBuf> {
+        [folders::hub_cache(&self.env), folders::llama_flat(&self.env)].into_iter().flatten().collect()
     }
 
     pub fn url(&self, url: &str) -> Result<Source> {

@@ -146,6 +146,7 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
     Ok(Job {
         model: models.source.to_string(),
         file: models.source.path().map(Into::into),
+        file_bytes: models.main.file_bytes,
         notes,
         ready_url: (!options.is_on("ssl")).then(|| format!("{origin}/api/extra/version")),
         writer: Box::new(KoboldWriter {

@@ -13,6 +13,7 @@ use crate::env::Env;
 use crate::estimate::ggml::{Engine, NEWEST_MEASURED_BUILD};
 use crate::machine::Backend;
 use crate::model::hub::CacheLayout;
+use crate::parallel;
 use crate::tools::probe;
 
 /// A CUDA build loads a gigabyte of libraries before it prints anything.
@@ -79,12 +80,12 @@ impl Flag {
 }
 
 impl Build {
-    /// `verb` goes before `--help`, as in `llama serve --help`.
-    pub fn of(executable: &Path, verb: Option<&str>, env: &Env) -> Result<Self> {
+    /// `verb` goes before `--help`, as in `llama serve --help`. `meanwhile` runs only while the tool is asked.
+    pub fn of(executable: &Path, verb: Option<&str>, env: &Env, meanwhile: impl FnOnce() + Send) -> Result<Self> {
         probe::cached(env, executable, &format!("llama-{}", verb.unwrap_or("server")), || {
             let mut command = Command::new(executable);
             Self::clear_variables(&mut command, env);
-            let help = probe::output(command.args(verb).arg("--help"), HELP_DEADLINE)?;
+            let help = parallel::beside(meanwhile, || probe::output(command.args(verb).arg("--help"), HELP_DEADLINE))?;
             let build = Self { linked_backends: backends::linked(executable), ..Self::from_help(&help) };
             let last_line = help.lines().next_back().unwrap_or("no output");
             ensure!(

@@ -40,6 +40,8 @@ use crate::env::Env;
 use crate::estimate::ggml::{Load, NEWEST_MEASURED_BUILD, Spread, Tensors};
 use crate::files;
 use crate::machine::Order;
+use crate::model::gguf;
+use crate::model::source::Source;
 use crate::note::Note;
 use crate::request::{Request, Settings};
 
@@ -116,7 +118,8 @@ fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved
             let is_blind = files::script_head(executable).is_some()
                 && parse(command, &Build::newest(), host).is_ok_and(|args| !says_what_to_do(&args));
             ensure!(!is_blind, "no argument names a model; if this script does, put vramguard inside it");
-            Build::of(executable, verb, host.env)
+            let env = host.env;
+            Build::of(executable, verb, env, || read_header_ahead(command, env))
         }
         None => Err(anyhow!("{} is not installed", command.name())),
     };
@@ -142,6 +145,12 @@ fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved
     let mut job = job(command, args, build, host)?;
     job.notes.extend(assumption);
     Ok(Resolved::Job(job))
+}
+
+/// Brings the header in from the disk while a first launch waits for `--help`.
+fn read_header_ahead(command: &CommandLine, env: &Env) {
+    let args = Args::parse(&Build::newest(), &[], env, &command.args, verb(command).iter().len());
+    let _ = args.map(|args| args.value(Role::Model).map(|path| gguf::read(&Source::File(path.into()), &[])));
 }
 
 fn says_what_to_do(args: &Args) -> bool {
@@ -218,6 +227,7 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         writer: Box::new(writer),
         model: models.name,
         file: models.source.path().map(Into::into),
+        file_bytes: models.main.file_bytes,
         notes,
         ready_url,
     })

@@ -94,8 +94,8 @@ fn file(path: &OsStr) -> Source {
 }
 
 fn shards(args: &Args) -> Vec<Source> {
-    let paths = args.all(Role::Shard).flat_map(|given| given.value.as_bytes().split(|&byte| byte == b','));
-    paths.filter(|path| !path.is_empty()).map(|path| file(OsStr::from_bytes(path))).collect()
+    let paths = args.all(Role::Shard).flat_map(|given| given.value.as_encoded_bytes().split(|&byte| byte == b','));
+    paths.filter(|path| !path.is_empty()).map(|path| file(os::word(path))).collect()
 }
 
 /// With both, the URL is downloaded to the path.

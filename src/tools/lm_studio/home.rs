@@ -15,7 +15,7 @@ const FILE_LIMIT: u64 = 512 * KIB;
 
 pub struct Home {
     root: PathBuf,
-    models: PathBuf,
+    pub models: PathBuf,
     /// For a model that has none saved. `u64::MAX`: its trained length.
     pub default_context: Option<u64>,
 }

@@ -4,7 +4,7 @@ mod home;
 pub mod library;
 mod settings;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -48,6 +48,10 @@ const FLAGS: Table = &[
     ),
 ];
 const DEFAULT_DRAFT_TOKENS: u32 = 3;
+
+pub fn models_folder(env: &Env) -> Option<PathBuf> {
+    Home::find(env).ok().map(|home| home.models)
+}
 
 fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     if command.args.first().is_none_or(|verb| verb != "load") {
@@ -125,6 +129,7 @@ fn job(parsed: Parsed, name: &str, host: &Host) -> Result<Job> {
         writer: Box::new(LoadWriter { parsed, layers }),
         model: entry.model_key,
         file: Some(file),
+        file_bytes: model.file_bytes,
         notes,
         ready_url: None,
     })

@@ -28,6 +28,15 @@ use command::Subcommand;
 
 use super::service::{OwnUnit, Service};
 use super::{Behaviour, Resolved, Tool};
+use crate::command::CommandLine;
+use crate::request::MAX_CONTEXT;
+
+/// The server, asked for the longest context that each model can use.
+pub fn serving_longest_context() -> CommandLine {
+    let variables = [(variables::CONTEXT, MAX_CONTEXT), (variables::SLOTS, 1)];
+    let env = variables.map(|(name, value)| (name.into(), Some(value.to_string().into()))).into();
+    CommandLine { env, ..CommandLine::new([TOOL.name, "serve"]) }
+}
 
 pub static TOOL: Tool = Tool {
     name: "ollama",

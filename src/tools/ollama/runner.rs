@@ -140,6 +140,10 @@ impl Runner {
         [&self.name].into_iter().chain(&self.aliases)
     }
 
+    pub fn file_bytes(&self) -> u64 {
+        self.load.model.file_bytes
+    }
+
     pub fn rough(&self) -> Option<String> {
         self.load.rough()
     }

@@ -83,7 +83,8 @@ impl Writer for OllamaWriter {
 impl OllamaWriter {
     pub fn into_job(self, model: String, notes: Vec<Note>) -> Job {
         let loads = loads::shared(&self.server, &self.runners, self.audience != Audience::Server);
-        Job { loads, writer: Box::new(self), model, file: None, notes, ready_url: None }
+        let file_bytes = self.runners[0].file_bytes();
+        Job { loads, writer: Box::new(self), model, file: None, file_bytes, notes, ready_url: None }
     }
 
     fn assignments(&self, change: &Change, plan: &Plan) -> Vec<Assignment> {

@@ -46,7 +46,7 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
     let model = Model::read(&flags, host)?;
     let engine = engine::read(&flags, &model, &placement, release, host.env)?;
     let machine = host.machine()?;
-    let architecture = &model.architecture;
+    let (architecture, file_bytes) = (&model.architecture, model.weights.bytes());
     let workload =
         Paged::new(architecture.clone(), &model.weights, engine.clone(), &placement.gpus, placement.first_rank);
 
@@ -77,6 +77,7 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
         loads: request.into(),
         model: flags.model().to_string_lossy().into_owned(),
         file: None,
+        file_bytes,
         notes,
         ready_url: ready_url(&flags),
         writer: Box::new(Writer { typed: flags.typed, auto_length }),
