@@ -4,6 +4,7 @@ import json
 import subprocess
 import urllib.error
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import simgpu
@@ -23,7 +24,7 @@ model = {MODELS}/qwen3-14b-Q4_K_M.gguf
 ctx-size = 32768
 [phi]
 model = {MODELS}/phi-4-Q4_K_M.gguf
-LLAMA_ARG_CTX_SIZE = 16384
+LLAMA_ARG_CTX_SIZE = 32768
 """
 
 
@@ -62,10 +63,17 @@ def statuses(running):
     return {model["id"]: model["status"] for model in trial.call(running.port, "/models")["data"]}
 
 
-def loads(running, name):
+def dies_loading(running, name):
+    """By its process, since build 7880 lists a dead model as loading, and can crash before it logs why."""
+
+    def is_dead():
+        lists = Path(f"/proc/{running.process.pid}/task").glob("*/children")
+        children = [pid for listed in lists for pid in listed.read_text().split()]
+        return all(") Z " in Path(f"/proc/{pid}/stat").read_text() for pid in children)
+
     trial.call(running.port, "/models/load", {"model": name}, PATIENCE)
-    wait_until(lambda: statuses(running)[name]["value"] != "loading")
-    return statuses(running)[name]["value"] == "loaded"
+    wait_until(lambda: is_dead() or statuses(running)[name]["value"] == "loaded")
+    return statuses(running)[name]["value"] != "loaded"
 
 
 def assert_serves_as_reported(running, name, planned):
@@ -84,12 +92,16 @@ def assert_serves_as_reported(running, name, planned):
 def assert_dies_bare_and_serves_guarded(guard, words, card):
     report = check(guard, words, card)
     assert [result["verdict"] for result in report.values()] == ["adjusted"] * 3
-    with router(words, card) as bare:
-        assert not any(loads(bare, name) for name in report)
-        assert bare.log.count("out of memory") >= 3
     with router([guard, *words], card) as guarded:
         for name, result in report.items():
             assert_serves_as_reported(guarded, name, result["planned"])
+        for name, status in statuses(guarded).items():
+            if status["value"] == "loaded":
+                trial.call(guarded.port, "/models/unload", {"model": name}, PATIENCE)
+        wait_until(lambda: all(status["value"] == "unloaded" for status in statuses(guarded).values()))
+    for name in report:
+        with router(words, card) as bare:
+            assert dies_loading(bare, name), name
 
 
 def test_three_presets_that_die_bare_serve_in_turn(guard, card, tmp_path, build):
@@ -100,7 +112,7 @@ def test_three_presets_that_die_bare_serve_in_turn(guard, card, tmp_path, build)
 
 def test_a_folder_of_models_that_die_bare_serves_in_turn(guard, card, tmp_path, build):
     files = {"llama.gguf": "llama-3.1-8b-Q8_0", "qwen/model.gguf": "qwen3-14b-Q4_K_M", "phi.gguf": "phi-4-Q4_K_M"}
-    words = command(build, "--models-dir", folder_of(tmp_path / "models", files), "-c", 32768, "-ngl", 99)
+    words = command(build, "--models-dir", folder_of(tmp_path / "models", files), "-c", 40960, "-ngl", 99)
     assert_dies_bare_and_serves_guarded(guard, words, card)
 
 
@@ -114,6 +126,32 @@ def test_two_small_models_stay_loaded_together(guard, card, tmp_path, build):
             assert_serves_as_reported(guarded, name, result["planned"])
             loaded.append([name for name, status in statuses(guarded).items() if status["value"] == "loaded"])
     assert loaded == [["a"], ["a", "b"], ["b", "c"]]
+
+
+def test_a_model_that_cannot_fit_costs_the_others_nothing(guard, card, tmp_path, build):
+    files = {"a.gguf": "qwen3-14b-Q4_K_M", "b.gguf": "qwen3-14b-Q4_K_M", "huge.gguf": "llama-3.3-70b-Q4_K_M"}
+    words = command(build, "--models-dir", folder_of(tmp_path / "models", files), "-c", 4096, "-ngl", 99)
+    card |= {"VRAMGUARD_KEEP": "layers"}
+    report = check(guard, words, card)
+    with router([guard, *words], card) as guarded:
+        assert report["huge"]["verdict"] == "refused" and dies_loading(guarded, "huge")
+        assert_serves_as_reported(guarded, "a", report["a"]["planned"])
+        assert not dies_loading(guarded, "b")
+
+
+def test_a_repositorys_preset_is_planned(guard, card, tmp_path, build):
+    if build == "7880":
+        pytest.skip("this build takes a repository's preset for one model's flags")
+    repository, commit = tmp_path / "models--org--presets", "0" * 40
+    for name, text in {"refs/main": commit, f"snapshots/{commit}/preset.ini": PRESET}.items():
+        (repository / name).parent.mkdir(parents=True)
+        (repository / name).write_text(text)
+    card |= {"LLAMA_CACHE": str(tmp_path)}
+    words = command(build, "-hf", "org/presets")
+    report = check(guard, words, card)
+    with router([guard, *words], card) as guarded:
+        assert set(statuses(guarded)) == set(report) == {"llama", "phi", "qwen"}
+        assert_serves_as_reported(guarded, "phi", report["phi"]["planned"])
 
 
 def test_each_model_gets_the_arguments_that_were_planned(guard, card, tmp_path, build):
@@ -139,6 +177,7 @@ def test_each_model_gets_the_arguments_that_were_planned(guard, card, tmp_path, 
     report = check(guard, words, card)
     with router([guard, *words], card) as guarded:
         found = statuses(guarded)
+        assert not list(Path(card["SIMGPU_DIR"]).glob(f"proc.{guarded.process.pid}")), "the router holds a context"
     assert set(found) == set(report) == {"org/repo:Q4_K_M", "own", "plain", "seeing"}
     for name, status in found.items():
         again = [guard, "check", "--format", "json", *status["args"]]
