@@ -19,11 +19,13 @@ const AGENT_CONTEXT: u64 = 32768;
 /// A typed placement gets a hint only if another would be this many times as fast.
 const NOTABLE_WASTE: f64 = 1.15;
 
-pub fn all(judged: &Judged) -> Vec<Note> {
+/// A router shows its models' hints only on request or with a refusal, and each costs several plans.
+pub fn all(judged: &Judged, is_routed: bool) -> Vec<Note> {
     let mut notes: Vec<_> = ram_warning(judged).map(Note::Warning).into_iter().collect();
     notes.extend([capacity(judged), assumed_ram_speed(judged)].into_iter().flatten().map(Note::Info));
     notes.extend(judged.request.rough.iter().map(|why| Note::Info(format!("the estimate is rough: {why}"))));
     match costs_something(&judged.outcome) {
+        _ if is_routed && judged.outcome.is_ok() && !judged.options.verbose => {}
         true => notes.extend(ranked(judged).into_iter().map(|hint| Note::Hint(hint.text))),
         false => notes.extend(wasted_room(judged).map(Note::Advice)),
     }

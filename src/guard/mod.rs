@@ -190,7 +190,7 @@ impl<'a> Guard<'a> {
         let mut judged =
             Judged { tool, job, options, learned, terms, request, budget, as_typed, outcome, outlook, rewrite, notes };
         judged.notes.extend(judged.remarks());
-        judged.notes.extend(hints::all(&judged));
+        judged.notes.extend(hints::all(&judged, alias.is_some()));
         judged
     }
 }

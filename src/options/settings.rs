@@ -160,8 +160,8 @@ pub static SETTINGS: &[Setting] = &[
         name: "model",
         shape: Shape::List("NAME,…"),
         choices: Vec::new,
-        summary: "Ollama: plan for these models only",
-        details: "Otherwise `ollama serve` is planned for the models in its store.",
+        summary: "Ollama or a router: plan for these models only",
+        details: "Otherwise `ollama serve` is planned for the models in its store, and a router for all of its own.",
         set: |options, text| {
             options.models = values::list(text).map(String::from).collect();
             Ok(())

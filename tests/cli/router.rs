@@ -64,8 +64,8 @@ fn each_changed_model_gets_a_line_and_a_section() {
     exit 0
     --- stderr
     vramguard: a router of 3 models: 1 as typed, 2 with changes
-    vramguard: chat: KV cache f16 → q8_0, context 131072 → 96256
-    vramguard: code: KV cache f16 → q8_0, context 32768 → 23552
+    vramguard: chat: KV cache f16 → q8_0, context 131072 → 98304
+    vramguard: code: KV cache f16 → q8_0, context 32768 → 25600
     vramguard: models loaded 4 → 1, as more would not fit together    --models-max 1
     vramguard: note: the router gets a generated preset; restart it to check a new model, or to apply an edit to yours
     ");
@@ -77,7 +77,7 @@ fn each_changed_model_gets_a_line_and_a_section() {
     ngl = 99
 
     [chat]
-    c = 96256
+    c = 98304
     ctk = q8_0
     ctv = q8_0
     fa = on
@@ -87,7 +87,7 @@ fn each_changed_model_gets_a_line_and_a_section() {
     [code]
     ctk = q8_0
     ctv = q8_0
-    ctx-size = 23552
+    ctx-size = 25600
     fa = on
     model = 14b.gguf
 
@@ -100,8 +100,8 @@ fn each_changed_model_gets_a_line_and_a_section() {
     ");
     assert_eq!(fs::read_to_string(sandbox.path("models.ini")).unwrap(), PRESET);
     assert_snapshot!(sandbox.run("--quiet llama-server --models-preset models.ini").stderr, @"
-    vramguard: chat: KV cache f16 → q8_0, context 131072 → 96256
-    vramguard: code: KV cache f16 → q8_0, context 32768 → 23552
+    vramguard: chat: KV cache f16 → q8_0, context 131072 → 98304
+    vramguard: code: KV cache f16 → q8_0, context 32768 → 25600
     vramguard: models loaded 4 → 1, as more would not fit together    --models-max 1
     ");
 }
@@ -113,8 +113,8 @@ fn check_shows_a_table_and_writes_nothing() {
     exit 1
     --- stdout
     name  verdict      needs  context  on GPU  changes
-    chat  adjusted  11.6 GiB    96256   33/33  KV cache f16 → q8_0, context 131072 → 96256
-    code  adjusted  11.5 GiB    23552   41/41  KV cache f16 → q8_0, context 32768 → 23552
+    chat  adjusted  11.7 GiB    98304   33/33  KV cache f16 → q8_0, context 131072 → 98304
+    code  adjusted  11.7 GiB    25600   41/41  KV cache f16 → q8_0, context 32768 → 25600
     tiny  fits       1.2 GiB     4096   25/25
     a router of 3 models: 1 as typed, 2 with changes
     models loaded 4 → 1, as more would not fit together    --models-max 1
@@ -149,7 +149,7 @@ fn a_flag_that_differs_by_model_moves_to_the_shared_section() {
     [code]
     ctk = q8_0
     ctv = q8_0
-    ctx-size = 23552
+    ctx-size = 25600
     fa = on
     model = 14b.gguf
 
@@ -199,6 +199,27 @@ fn the_limit_is_the_most_models_that_fit_in_any_order() {
 }
 
 #[test]
+fn a_router_that_may_hold_a_driver_context_leaves_its_models_less() {
+    let free = |build| {
+        let (sandbox, _) = machine(build);
+        results(&sandbox, "--models-preset models.ini")[0]["asked"]["gpus"][0]["free_bytes"].as_u64().unwrap() >> 20
+    };
+    assert_eq!([7880, 9222, 11669].map(free), [12032, 12032 - 130, 12032]);
+}
+
+#[test]
+fn a_hint_names_the_small_models_that_a_large_one_keeps_apart() {
+    let (sandbox, _) = machine(7880);
+    sandbox.write("models.ini", "[*]\nc = 8192\n[a]\nm = tiny.gguf\n[b]\nm = 8b.gguf\n[large]\nm = 14b.gguf\n");
+    assert_snapshot!(sandbox.run("llama-server --models-preset models.ini").stderr, @"
+    vramguard: a router of 3 models: 3 as typed
+    vramguard: models loaded 4 → 1, as more would not fit together    --models-max 1
+    vramguard: hint: a, b would fit together, but the limit counts models, not bytes; a router of only those would keep more
+    vramguard: note: a model that is added later runs unchecked until the router is restarted
+    ");
+}
+
+#[test]
 fn models_on_different_cards_do_not_compete() {
     let (sandbox, _) = machine(7880);
     sandbox.write("models.ini", "[*]\nm = 14b.gguf\nc = 4096\nngl = 99\n[a]\ndev = CUDA0\n[b]\ndev = CUDA1\n");
@@ -219,7 +240,7 @@ fn a_model_in_trouble_costs_the_others_nothing() {
     --- stderr
     vramguard: a router of 5 models: 2 as typed, 1 that cannot fit, 2 unchecked
     vramguard: broken: left as it is, unchecked: models/broken.gguf: not a GGUF file
-    vramguard: huge: left as it is: no allowed change makes it fit, 33.9 GiB short on RTX 3060
+    vramguard: huge: left as it is: no allowed change makes it fit, 33.7 GiB short on RTX 3060
     vramguard: odd]\nname: left as it is, unchecked: no preset can have a section of this name; rename the file
     vramguard: note: a model that is added later runs unchecked until the router is restarted
     ");
@@ -296,7 +317,7 @@ fn a_bare_router_has_the_models_of_the_cache() {
     fs::remove_file(sandbox.path(format!("{repository}/snapshots/abc/m-Q8_0.gguf"))).unwrap();
     fs::remove_file(sandbox.path(format!("{repository}/snapshots/abc/m-UD-q4_k_m.gguf"))).unwrap();
     assert_snapshot!(sandbox.run("--quiet llama-server -hf org/repo").stderr, @"
-    vramguard: chat: context 131072 → 51200, placement auto-fit → fixed
+    vramguard: chat: context 131072 → 52224, placement auto-fit → fixed
     vramguard: warning: ~/.cache/huggingface/hub/models--org--repo/snapshots/abc/preset.ini can set any option of llama-server; use only one that you trust
     ");
     assert_snapshot!(started(&tool), @"
@@ -304,7 +325,7 @@ fn a_bare_router_has_the_models_of_the_cache() {
     ; Made by vramguard for one start of a router. An edit here does not last.
 
     [chat]
-    c = 51200
+    c = 52224
     m = 8b.gguf
     ngl = 33
     ");

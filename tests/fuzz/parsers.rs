@@ -30,10 +30,11 @@ struct Parser {
     files: &'static [&'static str],
 }
 
-static PARSERS: [Parser; 11] = [
+static PARSERS: [Parser; 12] = [
     Parser { name: "hub", command: "", files: &[] },
     Parser { name: "gguf", command: "llama-server -m fuzzed.gguf", files: &["fuzzed.gguf"] },
     Parser { name: "llama", command: SERVER, files: &[".config/llama.cpp/config.ini", "help"] },
+    Parser { name: "preset", command: "llama-server --models-preset fuzzed.ini", files: &["fuzzed.ini"] },
     Parser { name: "kobold", command: "koboldcpp", files: &["fuzzed.kcpps"] },
     Parser { name: "vllm", command: "vllm serve", files: &["fuzzed.yaml"] },
     Parser {

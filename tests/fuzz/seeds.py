@@ -97,6 +97,8 @@ def seeds() -> Iterator[tuple[str, Seed]]:
         "-hf user/repo:Q4_K_M -mu https://u:p@models.invalid/m.gguf?t",
     ):
         yield "llama", (words, "[*]\nparallel = 2 ; slots\n", usage)
+    preset = "version = 1\n[*]\nngl = 99\nload-on-startup = on\n[a:q4]\nm = model.gguf ; b\n[c]\nmodel = model.gguf\n"
+    yield "preset", ("-c 65536 --models-max 3 $VRAMGUARD_VRAM=3G,4G", preset)
     saved = json.dumps({"model_param": "model.gguf", "contextsize": 65536, "gpulayers": 99, "tensor_split": [1, 2]})
     yield "kobold", ("--config fuzzed.kcpps $VRAMGUARD_VRAM=3G,4G", saved)
     yield "kobold", ("model.gguf --context=32768 --usecuda 0 --quantkv 1 --mmproj mmproj.gguf --draftmodel model.gguf",)

@@ -62,6 +62,8 @@ pub struct Engine {
     pub caps_slot_context: bool,
     /// Without a model, it starts as a router.
     pub routes: bool,
+    /// A router may hold a driver context, as one did in a user's report. The builds at both ends were seen not to.
+    pub router_holds_context: bool,
     /// A router's preset can have a `[*]`.
     pub presets_have_shared_section: bool,
     /// In a section's name, the quant after a colon is written as a cached model's is.
@@ -118,6 +120,7 @@ impl Engine {
             automatic_slots: build >= 7126,
             caps_slot_context: build >= 7126,
             routes: build >= 7423,
+            router_holds_context: (9222..11669).contains(&build),
             presets_have_shared_section: build >= 7880,
             normalises_preset_names: build >= 11669,
             router_finds_drafts: build >= 11669,

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 
 use self::options::Options;
 use self::preset::Preset;
@@ -78,17 +78,17 @@ fn router(
     let named = args.value(Role::ModelsPreset).map(|path| Source::File(path.into()));
     let preset = repository_preset.or(named.as_ref()).map(Preset::read).transpose()?.unwrap_or_default();
     let mut listed = list(args, &build, &preset, host)?;
-    if let Some(missing) = host.models.iter().find(|name| !listed.contains_key(*name)) {
-        return Err(anyhow!("`--model {missing}` is none of the router's models"));
+    // One VRAMGUARD_MODEL may serve Ollama too, so names that are all strangers here choose nothing.
+    if host.models.iter().any(|name| listed.contains_key(name)) {
+        listed.retain(|name, _| host.models.contains(name));
     }
-    listed.retain(|name, _| host.models.is_empty() || host.models.contains(name));
     ensure!(listed.len() <= MOST_MODELS, "the router has more than the limit of {MOST_MODELS} models");
 
     let mut passed_on = options::of_arguments(&build, &command.args);
     for flag in NOT_PASSED_ON.into_iter().filter_map(|role| build.with_role(role)) {
         passed_on.remove(&flag.names[0]);
     }
-    let (reading, start) = (without_own_context(host, listed.is_empty())?, Instant::now());
+    let (reading, start) = (beside_router(&build, host)?, Instant::now());
     let resolve_model = |(name, model): (&String, &Listed)| {
         let mut options = model.options.clone();
         options.extend(passed_on.clone());
@@ -189,9 +189,11 @@ fn hide_duplicates(cached: &mut BTreeMap<String, Listed>, build: &Build, preset:
     }
 }
 
-/// The machine as the models find it. A router has been reported to hold a driver context, 506 MiB on an RTX 5090.
-fn without_own_context(host: &Host, has_no_models: bool) -> Result<Reading> {
-    let mut machine = if has_no_models { Default::default() } else { host.machine()?.clone() };
-    machine.gpus.iter_mut().for_each(|gpu| gpu.free = gpu.free.saturating_sub(runtime::context(gpu)));
+/// The machine as the models find it, once the router is running.
+fn beside_router(build: &Build, host: &Host) -> Result<Reading> {
+    let mut machine = host.machine()?.clone();
+    if build.engine().router_holds_context {
+        machine.gpus.iter_mut().for_each(|gpu| gpu.free = gpu.free.saturating_sub(runtime::context(gpu)));
+    }
     Ok(Reading::new(move || Ok(machine.clone())))
 }
