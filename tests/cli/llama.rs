@@ -428,7 +428,7 @@ fn a_card_that_is_too_full_to_open_is_left_out() {
     let (mut sandbox, _) = machine(&["3090", "4060"], 7880);
     sandbox.hold(std::process::id(), 1, 7850);
     let run = sandbox.run("--dry-run llama-server -m m.gguf -c 8192 -ngl 99");
-    assert_eq!(run.stdout, "llama-server -m m.gguf -c 8192 -ngl 99 -dev CUDA0\n", "{run}");
+    assert_snapshot!(run.stdout, @"env CUDA_VISIBLE_DEVICES=GPU-51000000-0000-0000-0000-000000000000 llama-server -m m.gguf -c 8192 -ngl 99");
     assert_eq!(sandbox.run("check llama-server -m m.gguf -c 8192 -ngl 99 -dev CUDA0").status, Some(0));
 }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Launches random commands through vramguard on small or busy simulated cards, under both margins. Exits 0 if
-each one serves a full context, with the layers and the context that the report gave.
+each one serves a full context, with the layers, the weights in RAM and the context that the report gave.
 """
 
 import argparse
@@ -28,6 +28,8 @@ MARGINS = ["1.15", "exact"]
 RAM = "4G"
 # The engine rounds each slot's context up to this.
 CELL_STEP = 256
+# The parts of a model by which its weights in RAM may differ from the report: in our own placement, and in a fitter's.
+EXACT, ABOUT = 0.01, 0.1
 
 
 @dataclass
@@ -80,7 +82,7 @@ def report(case: Case, guard: list[str], env: dict[str, str]) -> Any:
         return json.loads(subprocess.run(command, env=box.env | env, capture_output=True, check=False).stdout)
 
 
-def fault(planned: dict[str, Any], result: dict[str, Any]) -> str | None:
+def fault(case: Case, planned: dict[str, Any], result: dict[str, Any]) -> str | None:
     if result["outcome"] != trial.SERVED:
         return f"{result['outcome']}: {trial.last_error(result['log'])}"
     if planned["gpu_layers"] not in (None, int(result["layers"].split("/")[0])):
@@ -88,7 +90,26 @@ def fault(planned: dict[str, Any], result: dict[str, Any]) -> str | None:
     step = CELL_STEP * planned["slots"]
     if not planned["context"] <= result["context"] <= math.ceil(planned["context"] / step) * step:
         return f"reported a context of {planned['context']}, ran {result['context']}"
+    if not 0 <= result["slot_context"] - planned["slot_context"] <= CELL_STEP:
+        return f"reported {planned['slot_context']} tokens for a request, gave {result['slot_context']}"
+    size = (LAB / f"models/{case.command.model}.gguf").stat().st_size / 2**20
+    least, most = weights_in_ram(result["buffers"], size, commands.shape(case.command.model).tied)
+    reported, slack = (
+        planned["cpu_weights_bytes"] / 2**20,
+        size * (EXACT if planned["gpu_layers"] is not None else ABOUT),
+    )
+    if not least - slack <= reported <= most + slack:
+        return f"reported {reported:.0f} MiB of weights in RAM, ran {least:.0f} to {most:.0f}"
     return None
+
+
+def weights_in_ram(buffers: dict[str, dict[str, float]], size: float, tied: bool) -> tuple[float, float]:
+    """Bounds in MiB. The log's mapped buffer spans any tensors on a GPU that lie between two in RAM, so the figure is
+    what the GPUs lack of the file; only a tied output matrix, which is in both places, leaves it open.
+    """
+    weights = {device: kinds.get("model", 0) for device, kinds in buffers.items()}
+    on_gpus = sum(mib for device, mib in weights.items() if re.match(r"CUDA\d", device))
+    return size - on_gpus, sum(weights.values()) - on_gpus if tied else size - on_gpus
 
 
 def sweep(binary: str, seeds: range) -> Counter[str]:
@@ -109,7 +130,7 @@ def sweep(binary: str, seeds: range) -> Counter[str]:
                     if (final := shlex.join(said["command"])) not in results:
                         words = [*guard, *case.command.words(), "--no-warmup", "-t", "1"]
                         results[final] = trial.run(words, case.cards, case.holds, seconds=300, env=env)
-                    problem = fault(said["planned"], results[final])
+                    problem = fault(case, said["planned"], results[final])
                 outcome = "failed" if problem else said["verdict"]
                 tally[outcome] += 1
                 print(seed, margin, outcome, *([f"({problem}):", case] if problem else []), flush=True)

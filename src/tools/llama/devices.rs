@@ -6,7 +6,7 @@ use super::args::{Args, Given};
 use super::backends;
 use super::flags::Role;
 use crate::estimate::ggml::{Load, Override, Spread, Tensors};
-use crate::machine::Gpu;
+use crate::machine::{Backend, Gpu};
 use crate::model::Model;
 use crate::request::GpuSet;
 use crate::tools::ggml::{self, Patterns};
@@ -50,6 +50,12 @@ impl GpusInUse {
     pub fn names(&self) -> Vec<String> {
         let name = |&index: &usize| format!("{}{index}", backends::device_prefix(self.visible[index].backend()));
         self.opened.iter().map(name).collect()
+    }
+
+    /// The same GPUs by their UUIDs, if CUDA drives them all.
+    pub fn cuda_ids(&self) -> Option<Vec<String>> {
+        let id = |gpu: &Gpu| (gpu.backend() == Backend::Cuda && gpu.card.uuid.is_some()).then(|| gpu.id.clone());
+        self.opened.iter().map(|&index| id(&self.visible[index])).collect()
     }
 
     /// Under `-sm none`, the place of the model's GPU among `names`.

@@ -142,7 +142,7 @@ fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved
         router.notes.extend(assumption);
         return Ok(Resolved::Router(router));
     }
-    let mut job = job(command, args, build, host)?;
+    let mut job = job(command, args, build, true, host)?;
     job.notes.extend(assumption);
     Ok(Resolved::Job(job))
 }
@@ -159,7 +159,8 @@ fn says_what_to_do(args: &Args) -> bool {
         .any(|role| args.last(role).is_some())
 }
 
-fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<Job> {
+/// A router's models have no environment of their own.
+fn job(command: &CommandLine, args: Args, build: Build, has_own_env: bool, host: &Host) -> Result<Job> {
     if let Some(given) = args.last(Role::Opaque) {
         bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
     }
@@ -215,6 +216,7 @@ fn job(command: &CommandLine, args: Args, build: Build, host: &Host) -> Result<J
         own_gpus: devices.own,
         gpu_names: devices.names(),
         only_gpu: devices.only_gpu(),
+        gpu_ids: devices.cuda_ids().filter(|_| has_own_env),
         has_draft,
         overrides_compete,
         weaknesses,

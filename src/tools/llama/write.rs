@@ -27,6 +27,8 @@ pub struct LlamaWriter {
     /// What `-dev` calls each of the request's GPUs, and under `-sm none` the place of the model's.
     pub gpu_names: Vec<String>,
     pub only_gpu: Option<usize>,
+    /// What `CUDA_VISIBLE_DEVICES` calls them, where it can be set and tells them apart.
+    pub gpu_ids: Option<Vec<String>>,
     pub has_draft: bool,
     /// An override sends tensors to a GPU, so a typed `-ncmoe` must keep its precedence over it.
     pub overrides_compete: bool,
@@ -38,6 +40,7 @@ enum Edit {
     /// Adds a flag that accumulates.
     Add(Role, String),
     Switch(Role, bool),
+    Variable(&'static str, String),
 }
 
 impl Writer for LlamaWriter {
@@ -46,14 +49,14 @@ impl Writer for LlamaWriter {
     }
 
     fn write(&self, plan: &Plan) -> Rewrite {
-        let mut editor = Editor { writer: self, edits: Edits::of(&self.typed), unset: Vec::new() };
+        let mut editor = Editor { writer: self, edits: Edits::of(&self.typed), variables: Vec::new() };
         let spell = |change| {
             let words = self.edits(change, plan).into_iter().filter_map(|edit| editor.apply(edit));
             words.collect::<Vec<_>>().join(" ")
         };
         let spellings = plan.changes.iter().map(spell).collect();
         let mut command = editor.edits.finish(self.typed.args.len());
-        command.env.extend(editor.unset.into_iter().map(|variable| (variable.into(), None)));
+        command.env.extend(editor.variables.into_iter().map(|(name, value)| (name.into(), value.map(Into::into))));
         Rewrite { command, spellings, notes: Vec::new() }
     }
 }
@@ -123,15 +126,24 @@ impl LlamaWriter {
         set(Role::Split, list(settings.unused_gpus.others(settings.split.iter().flatten().take(self.own_gpus))))
     }
 
-    /// Flags that count GPUs count only those that `-dev` lists.
+    /// Recent builds open a GPU that `-dev` leaves out, for its name or for pinned RAM, so where it can be it is hidden.
+    /// Flags that count GPUs count only those that are left.
     fn gpus(&self, settings: &Settings) -> Vec<Edit> {
         let unused = settings.unused_gpus;
-        let names = Some(list(unused.others(&self.gpu_names))).filter(|names| !names.is_empty());
-        let keeps_typed_split = names.is_some() && settings.split.is_some() && settings.split == self.asked.split;
-        let names = names.unwrap_or("none".into());
+        let left = unused.others(&self.gpu_names).count();
+        let names = match &self.gpu_ids {
+            _ if left == 0 => "none".into(),
+            Some(_) => list((0..left).map(|gpu| format!("CUDA{gpu}"))),
+            None => list(unused.others(&self.gpu_names)),
+        };
+        let ids = self.gpu_ids.as_ref().map(|ids| if left == 0 { "-1".into() } else { list(unused.others(ids)) });
+        let lists_devices = ids.is_none() || left == 0 || self.args.last(Role::Devices).is_some();
+        let lists_for_draft = ids.is_none() && self.has_draft && settings.draft_on_gpu;
+        let keeps_typed_split = left > 0 && settings.split.is_some() && settings.split == self.asked.split;
         let edits = [
-            Some(set(Role::Devices, &names)),
-            (self.has_draft && settings.draft_on_gpu).then(|| set(Role::DraftDevices, &names)),
+            ids.map(|ids| Edit::Variable("CUDA_VISIBLE_DEVICES", ids)),
+            lists_devices.then(|| set(Role::Devices, &names)),
+            lists_for_draft.then(|| set(Role::DraftDevices, &names)),
             keeps_typed_split.then(|| self.split(settings)),
             self.only_gpu.filter(|&gpu| gpu > 0).map(|gpu| set(Role::MainGpu, unused.others(0..gpu).count())),
         ];
@@ -166,8 +178,8 @@ fn set(role: Role, value: impl ToString) -> Edit {
 struct Editor<'a> {
     writer: &'a LlamaWriter,
     edits: Edits<'a>,
-    /// The variables that written flags replace.
-    unset: Vec<&'a str>,
+    /// `None` unsets one that a written flag replaces.
+    variables: Vec<(&'a str, Option<String>)>,
 }
 
 impl<'a> Editor<'a> {
@@ -175,6 +187,11 @@ impl<'a> Editor<'a> {
     fn apply(&mut self, edit: Edit) -> Option<String> {
         let build = &self.writer.build;
         let (role, on, value, replaces) = match edit {
+            Edit::Variable(name, value) => {
+                let words = format!("{name}={value}");
+                self.variables.push((name, Some(value)));
+                return Some(words);
+            }
             Edit::Set(role, value) => (role, true, Some(value), true),
             Edit::Add(role, value) => (role, true, Some(value), false),
             Edit::Switch(role, on) => {
@@ -195,7 +212,7 @@ impl<'a> Editor<'a> {
         for given in self.writer.args.all(role) {
             match &given.place {
                 Place::ConfigFile => {}
-                Place::Variable => self.unset.push(&given.name),
+                Place::Variable => self.variables.push((&given.name, None)),
                 Place::Arguments(span) => {
                     self.edits.write(Some(span.clone()), Vec::new());
                     last = Some((span.clone(), given.name.as_str()));

@@ -135,7 +135,7 @@ fn job(name: &str, model: &Listed, command: &CommandLine, build: &Build, host: &
     let section = model.section.as_str();
     let has_heading = ini::is_name(section) && section != SHARED && preset::model_name(section, build) == name;
     ensure!(has_heading, "no preset can have a section of this name; rename the file");
-    super::job(command, super::parse(command, build, host)?, build.clone(), host)
+    super::job(command, super::parse(command, build, host)?, build.clone(), false, host)
 }
 
 /// The cache, then `--models-dir`, then the preset's sections: each later one adds to, or replaces, the earlier.
