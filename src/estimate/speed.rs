@@ -5,7 +5,7 @@ use crate::machine::Gpu;
 use crate::machine::cards::GB;
 use crate::request::{Reads, Usage};
 
-/// Two channels of DDR5-4000: between the DDR4 and the DDR5 desktops of the published rows.
+/// Two channels of DDR5-4000: the middle one of the three speeds that the published rows name.
 pub const USUAL_RAM_BANDWIDTH: u64 = 64 * GB;
 /// An RTX 3070's or a 5060 Ti's. It serves only to compare plans for a card of unknown speed.
 const USUAL_GPU_BANDWIDTH: u64 = 448 * GB;

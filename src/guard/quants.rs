@@ -14,6 +14,7 @@ use crate::size::{MIB, Size};
 const SMALLEST_RATIO: f64 = 0.1;
 /// Naming a size is no help where only the roughest quants would reach it.
 const USEFUL_RATIO: f64 = 0.45;
+/// A smaller quant costs quality, so its hint comes after any other that gives as much.
 const QUALITY_DISCOUNT: f64 = 0.9;
 const MOST_FILES: usize = 4096;
 
@@ -35,7 +36,6 @@ pub fn hint(judged: &Judged) -> Option<Gain> {
     })?;
     let usage = judged.request.workload.usage(settings);
     let reached = Plan { settings: settings.clone(), usage, changes: Vec::new() };
-    // It costs quality, so it comes after any other hint that gives as much.
     let worth = judged.outcome.as_ref().map_or(f64::MAX, |now| gain::worth(judged, now, &reached) * QUALITY_DISCOUNT);
     Some(Gain { text, worth })
 }
@@ -74,7 +74,7 @@ fn largest_ratio(judged: &Judged, settings: &Settings) -> Option<f64> {
     (1..=100).rev().map(|percent| f64::from(percent) / 100.0).find(fits).filter(|&ratio| ratio < 1.0)
 }
 
-/// The size of `file` with its shards, and the first file and size of each other quant of the same model beside it.
+/// The size of `file` with its shards; and the first file and size of each other quant of the model beside it.
 fn family(file: &Path) -> (Option<u64>, Vec<(String, u64)>) {
     let own_name = file.file_name().unwrap_or_default().to_string_lossy();
     let own_stem = gguf_stem(&own_name).unwrap_or(&own_name);

@@ -78,7 +78,7 @@ fn better_handover(planner: Planner, fitter: &Fitter, plan: &Plan) -> Option<Pla
     (planner.request.rough.is_some() || (is_faster && planner.budget.ram_holds(&theirs.usage))).then_some(theirs)
 }
 
-/// A margin that was typed wider than the usual one is meant. If `plan` would overrule it, the budget that keeps it.
+/// A margin typed wider than the usual one must stay free. If `plan` would use it, returns a budget that leaves it.
 pub(super) fn within_typed_margins(planner: Planner, plan: &Plan) -> Option<Budget> {
     let (request, mut budget) = (planner.request, planner.budget.clone());
     let fitter = request.allowed.fitter.as_ref().filter(|fitter| fitter.margins_are_typed)?;
@@ -92,24 +92,25 @@ pub(super) fn within_typed_margins(planner: Planner, plan: &Plan) -> Option<Budg
 
 fn may_place(planner: Planner, fitter: &Fitter, plan: &Plan) -> bool {
     let Planner { request, policy, .. } = planner;
-    // It moves experts first and then layers, and knows nothing of what the user keeps.
+    // The fitter moves experts first and then layers, and knows nothing of `--keep`.
     let may_move_experts = request.allowed.experts == 0 || !policy.keeps(Keep::Experts);
     let only_experts_move = || {
         let all_moved = Settings { cpu_experts: request.allowed.experts, split: None, ..plan.settings.clone() };
         leaves(planner, &planner.usage(&all_moved), &raised_margins(planner, fitter, plan))
     };
-    // It would count another launch's claim as free, or twice if its margin covered that and the other loaded first.
+    // It would take memory that another launch has claimed for free. A margin for the claim would count it twice, if
+    // the other launch loaded first.
     let sees_what_is_free = request.gpus.iter().all(|gpu| gpu.claimed == 0);
     let suffices = |gpu: usize| least_margin(planner, &plan.usage, gpu) <= fitter.margins[gpu];
     let is_safe = fitter.is_forced || (fitter.adjustable_gpus..request.gpus.len()).all(suffices);
-    let knows_better = request.rough.is_some() && !policy.keeps(Keep::Layers) && would_cut(planner, fitter, plan);
+    let is_rough_and_tight = request.rough.is_some() && !policy.keeps(Keep::Layers) && would_cut(planner, fitter, plan);
     let moves_layers = plan.turns(Knob::Layers) || plan.turns(Knob::FeedForward);
     fitter.places_layers
         && !plan.turns(Knob::Gpus)
         && may_move_experts
         && sees_what_is_free
         && is_safe
-        && (moves_layers || (plan.turns(Knob::Experts) && only_experts_move()) || knows_better)
+        && (moves_layers || (plan.turns(Knob::Experts) && only_experts_move()) || is_rough_and_tight)
 }
 
 fn would_cut(planner: Planner, fitter: &Fitter, plan: &Plan) -> bool {
@@ -134,12 +135,12 @@ fn unseen(planner: Planner, usage: &Usage, gpu: usize) -> u64 {
     usage.gpus[gpu].unseen_by_fitter + room.shortfall + planner.request.gpus[gpu].free.saturating_sub(room.limit)
 }
 
-/// That, and what the driver takes after the fitter has read the free memory.
+/// The smallest safe margin: what the fitter does not count, and what the driver takes after the fitter has looked.
 fn least_margin(planner: Planner, usage: &Usage, gpu: usize) -> u64 {
     unseen(planner, usage, gpu) + usage.gpus[gpu].runtime.saturating_sub(runtime::context(&planner.request.gpus[gpu]))
 }
 
-/// The usual margin grows by what the fitter cannot see. One that somebody chose only has to cover that.
+/// The usual margin grows by what the fitter cannot see. A chosen margin is raised only to the smallest safe one.
 fn raised_margins(planner: Planner, fitter: &Fitter, plan: &Plan) -> Vec<u64> {
     let raise = |(gpu, margin): (usize, u64)| {
         let wanted = match margin {

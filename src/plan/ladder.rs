@@ -171,7 +171,7 @@ impl Climb<'_> {
         self.fits()
     }
 
-    /// Where RAM is what fails, moving everything may not fit although moving less does.
+    /// A rung moves all the weights that it can. Where RAM cannot hold that many, fewer may still fit.
     fn fits(&mut self) -> bool {
         let fitting = self.fitting(&self.settings).or_else(|| self.fitting(&self.with_fewest_moved()?));
         fitting.map(|settings| self.settings = settings).is_some()
@@ -231,7 +231,7 @@ impl Climb<'_> {
         notches.checked_sub(1).and_then(|last| highest(last, attempt)).unwrap_or(settings)
     }
 
-    /// How many values lie on the way from `now` back to where the step began.
+    /// A notch is one value of the knob. Counts those on the way from `now` back to where the step began.
     fn notches(&self, Step { knob, before }: &Step, now: &Settings) -> u64 {
         let lost = (knob.amount(before) - knob.amount(now)).max(0) as u64;
         match knob {

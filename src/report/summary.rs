@@ -111,7 +111,7 @@ fn count(judged: &Judged) -> Option<String> {
 
 fn adjusted(judged: &Judged, plan: &Plan, occasion: Occasion) -> Vec<String> {
     let mut changes = changes::of(judged);
-    // The tool does that of its own accord, as the lines below say.
+    // A handover that writes nothing is no change to list. The last line tells of it.
     changes.retain(|change| change.setting != "fitter" || !change.written.is_empty());
     let only_ram = plan.knobs().filter(|knob| Knob::PROMPT_CACHES.contains(knob)).count() == plan.changes.len();
     let mut lines = if only_ram { Vec::new() } else { problem(judged) };
@@ -236,7 +236,7 @@ fn shortage(judged: &Judged, usage: &Usage, Demand { gpu, limit, .. }: Demand) -
     format!("{needs} ({parts}); {} has {} free{usable}", device(request, gpu), Size(free))
 }
 
-/// The start of a sentence about it.
+/// The model's name as the start of a sentence, where the command does not name it.
 fn named(model: &ModelUse) -> String {
     model.name.as_ref().map(|name| format!("{name} ")).unwrap_or_default()
 }

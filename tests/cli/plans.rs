@@ -48,7 +48,6 @@ fn a_projector_and_untyped_slots_go_before_weights_that_every_token_reads() {
     note: llama-server is not installed, so build 11669 is assumed
     note: the speed assumes RAM of 64 GB/s; `--ram-speed` sets it
     hint: a quant of at most 5.1 GiB would stay wholly on the GPU
-    hint: with `--margin exact` 2.4 GiB of weights would be in RAM, not 2.5 GiB, at about 12 tokens/s
     ");
     let speed = |options| planned(options, flags)["tokens_per_second"].as_f64().unwrap();
     assert!(speed("--gpu 4060 --vram 7.2G") > 1.2 * speed("--gpu 4060 --vram 7.2G --keep projector"));
@@ -187,6 +186,7 @@ fn the_report_gives_the_weights_in_ram_and_the_context_of_one_request() {
     assert_snapshot!(said("--vram 8G", flags), @"
     fits: needs 4.8 GiB of 8.0 GiB free, 49 layers on the GPU, but 16.5 GiB of their weights in RAM, context 8192 for each of 4 slots
     note: llama-server is not installed, so build 11669 is assumed
+    hint: the GPU has room for more: with `-ncmoe 40` instead, 13.6 GiB of weights would be in RAM, not 16.5 GiB
     ");
     let plan = planned("--vram 8G", flags);
     let weights = plan["cpu_weights_bytes"].as_u64().unwrap() + plan["gpus"][0]["weights_bytes"].as_u64().unwrap();
@@ -222,7 +222,7 @@ fn an_embedding_server_with_no_room_on_the_gpu_runs_on_the_cpu() {
     needs 2.2 GiB (501 MiB weights + 96 MiB KV cache + 1.6 GiB to run); GPU has 700 MiB free
       GPU layers   25 → 0    -ngl 0
       GPUs in use  1 → 0     -dev none
-    now needs 5.6 GiB of RAM, 501 MiB of weights mapped from disk, no GPU in use
+    now needs 5.7 GiB of RAM, 501 MiB of weights mapped from disk, no GPU in use
     note: llama-server is not installed, so build 11669 is assumed
     ");
 }
@@ -256,6 +256,6 @@ fn a_draft_models_cache_shrinks_and_the_draft_moves_before_any_layer() {
       draft model  GPU → CPU     -devd none -ngld 0
     now needs 12.3 GiB, all 41 layers on the GPU
     note: llama-server is not installed, so build 11669 is assumed
-    hint: with `--margin exact` draft model would stay on the GPU, with the draft's KV cache at q8_0
+    hint: with `--margin exact` draft model would stay on the GPU, with the batch at 256 and the draft's KV cache at q8_0
     ");
 }

@@ -144,7 +144,7 @@ fn cases() -> Vec<Case> {
     rows.map(case).collect()
 }
 
-/// The constants with the least sum of absolute log errors, found by ever smaller steps from a start that knows nothing.
+/// The constants with the least sum of absolute log errors, found by ever smaller steps from a neutral start.
 fn fit(cases: &[&Case]) -> SpeedModel {
     let model = |[gpu_efficiency, ram_efficiency, dense_layer, expert_layer]: [f64; 4]| SpeedModel {
         gpu_efficiency,

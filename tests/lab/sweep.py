@@ -93,7 +93,8 @@ def fault(case: Case, planned: dict[str, Any], result: dict[str, Any]) -> str | 
     if not 0 <= result["slot_context"] - planned["slot_context"] <= CELL_STEP:
         return f"reported {planned['slot_context']} tokens for a request, gave {result['slot_context']}"
     size = (LAB / f"models/{case.command.model}.gguf").stat().st_size / 2**20
-    least, most = weights_in_ram(result["buffers"], size, commands.shape(case.command.model).tied)
+    tied = all(tensor[0] != "output.weight" for tensor in commands.shape(case.command.model).tensors)
+    least, most = weights_in_ram(result["buffers"], size, tied)
     reported, slack = (
         planned["cpu_weights_bytes"] / 2**20,
         size * (EXACT if planned["gpu_layers"] is not None else ABOUT),

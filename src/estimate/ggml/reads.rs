@@ -47,7 +47,7 @@ impl Prepared {
             let gpu = placement.gpu_of(index);
             match gpu.filter(|_| settings.cache_on_gpu) {
                 Some(gpu) => usage.gpus[gpu].per_token.add_cache(cache + state),
-                // The CPU goes through the cache once for each query head, not for each group of them (ggml-cpu/ops.cpp).
+                // The CPU reads the cache once for each query head, not for each group of them (ggml-cpu/ops.cpp).
                 None => in_ram.add_cache(cache * (block.heads / block.kv_heads.max(1)).max(1) as f64 + state),
             }
             if let Some(Reads { dense_layers, expert_layers, .. }) = gpu.map(|gpu| &mut usage.gpus[gpu].per_token) {

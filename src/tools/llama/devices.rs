@@ -158,7 +158,7 @@ impl GpusInUse {
                 Role::FeedForward => Tensors::FeedForward(blocks()?),
                 _ => {
                     for rule in given.text()?.split(',').filter(|rule| !rule.is_empty()) {
-                        overrides.push(self.pattern_override(rule, given, &mut patterns)?);
+                        overrides.push(as_count(self.pattern_override(rule, given, &mut patterns)?, model));
                     }
                     continue;
                 }
@@ -176,6 +176,13 @@ impl GpusInUse {
         let gpu = if ggml::buffer_is_ram(buffer) { None } else { Some(self.place_of(self.index_of(buffer, given)?)) };
         Ok(Override { tensors, gpu })
     }
+}
+
+/// `-ot exps=CPU` and its many spellings are `-cmoe`, for which a hint can name a better count.
+fn as_count(rule: Override, model: &Model) -> Override {
+    let Override { tensors: Tensors::Named(names), gpu: None } = &rule else { return rule };
+    let is_all_experts = model.tensors.iter().all(|tensor| tensor.is_expert() == names.contains(&tensor.name));
+    if is_all_experts && !names.is_empty() { Override { tensors: Tensors::Experts(u32::MAX), gpu: None } } else { rule }
 }
 
 fn typed_shares(args: &Args) -> Result<Vec<f32>> {

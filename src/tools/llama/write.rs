@@ -126,7 +126,7 @@ impl LlamaWriter {
         set(Role::Split, list(settings.unused_gpus.others(settings.split.iter().flatten().take(self.own_gpus))))
     }
 
-    /// Recent builds open a GPU that `-dev` leaves out, for its name or for pinned RAM, so where it can be it is hidden.
+    /// Recent builds open even a GPU that `-dev` leaves out, for its name or for pinned RAM, so it is best hidden.
     /// Flags that count GPUs count only those that are left.
     fn gpus(&self, settings: &Settings) -> Vec<Edit> {
         let unused = settings.unused_gpus;

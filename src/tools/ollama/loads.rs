@@ -16,8 +16,8 @@ pub fn shared(server: &Server, runners: &[Rc<Runner>], is_running: bool) -> Load
         slots: Some(Origin::Typed),
         caches: [CacheType::Q8_0, CacheType::Q4_0].into_iter().filter(tolerated).collect(),
         caches_need_flash: true,
-        prompt_cache: server.ram_limits_are_open[0],
-        checkpoints: server.ram_limits_are_open[1],
+        prompt_cache: !is_running && server.ram_limits_are_open[0],
+        checkpoints: !is_running && server.ram_limits_are_open[1],
         ..AllowedChanges::default()
     };
     Loads::Shared(Box::new(SharedLoads {
