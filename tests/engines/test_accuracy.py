@@ -24,7 +24,8 @@ def current_rows(name, cards=None, large_batch=None):
 
 CURRENT = {
     "first": (current_rows("measured_current.jsonl"), (48, 192)),
-    "held-out": (current_rows("held_out.jsonl"), (64, 256)),
+    "held-out": (current_rows("held_out.jsonl", large_batch=False), (64, 256)),
+    "held-out-large-batches": (current_rows("held_out.jsonl", large_batch=True), (128, 768)),
     "random": (current_rows("measured_current_more.jsonl", measure.CARDS, large_batch=False), (48, 192)),
     "large-batches": (current_rows("measured_current_more.jsonl", measure.CARDS, large_batch=True), (128, 768)),
     "older-cards": (current_rows("measured_current_more.jsonl", measure.OLDER_CARDS), (256, 1024)),

@@ -139,7 +139,7 @@ def latent(experts: int, width: int, **shape: Unpack[Shape]) -> Model:
             m.mlp(i)
         else:
             m.experts(i, experts, 8, width)
-            m.add(f"blk.{i}.exp_probs_b.bias", 128)
+            m.add(f"blk.{i}.exp_probs_b.bias", experts)
             m.mlp(i, width, "_shexp")
     return m
 

@@ -41,10 +41,10 @@ pub(super) struct Widths {
     pub widest: f64,
     /// There are experts in every block but for some leading ones.
     pub ends_in_experts: bool,
-    /// The experts' answers, if they fit in the room that the gate, the up projection and their input leave.
-    pub sunken_answers: f64,
+    /// The experts' results, if they fit in the room that the gate, the up projection and their input leave.
+    pub sunken_results: f64,
     /// Where they do not fit, the activations that they go above.
-    pub under_answers: f64,
+    pub under_results: f64,
     /// The inputs of all blocks, which Gemma 3n and 4 compute before the first.
     pub block_inputs: f64,
     /// One block's recurrent state, for each sequence.
@@ -166,18 +166,18 @@ impl Widths {
         self.cached |= block.caches;
         self.sinks |= block.sinks;
 
-        // The gate, the up projection and their product; then each expert's answer.
+        // The gate, the up projection and their product; then each expert's result.
         let (dense, routed) = (block.feed_forward as f64, experts * block.expert_width as f64);
-        let answers = if routed > 0.0 { experts * self.embedding } else { 0.0 };
+        let results = if routed > 0.0 { experts * self.embedding } else { 0.0 };
         raise(&mut self.dense.width, dense);
         raise(&mut self.routed.width, routed);
-        raise(&mut self.routed.results, answers);
-        raise(&mut self.feed_forward, 3.0 * (dense + routed) + answers);
-        raise(&mut self.widest, dense.max(routed).max(answers));
-        if answers <= 2.0 * routed + self.embedding {
-            raise(&mut self.sunken_answers, answers);
+        raise(&mut self.routed.results, results);
+        raise(&mut self.feed_forward, 3.0 * (dense + routed) + results);
+        raise(&mut self.widest, dense.max(routed).max(results));
+        if results <= 2.0 * routed + self.embedding {
+            raise(&mut self.sunken_results, results);
         } else {
-            raise(&mut self.under_answers, 3.0 * routed);
+            raise(&mut self.under_results, 3.0 * routed);
         }
 
         if let Some(recurrence) = block.recurrence {

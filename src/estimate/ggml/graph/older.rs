@@ -15,7 +15,7 @@ impl Step<'_> {
         self.kept_inputs(work) + in_block.max(at_end)
     }
 
-    /// What is never freed during a step.
+    /// The inputs that stay alive for the whole step: the per-block ones, and a pipeline's copies.
     fn kept_inputs(&self, work: &Work) -> f64 {
         let block_inputs = self.floats(3.0 * self.widths.block_inputs);
         if !self.pipelined {
@@ -24,26 +24,26 @@ impl Step<'_> {
         let masks = if self.flash && work.inherits_masks { self.masks() / 2.0 } else { self.masks() };
         block_inputs
             + PIPELINE_COPIES
-                * (masks + self.floats(self.widths.embedding + self.widths.block_inputs) + self.foreign_answers(work))
+                * (masks + self.floats(self.widths.embedding + self.widths.block_inputs) + self.foreign_results(work))
     }
 
-    /// The scheduler can cut a block in two, and a pipeline then keeps a second input below everything.
-    /// In a recurrent block, that can be the mixer's projection, whose copies outgrow the room for its gaps.
+    /// A block at the border of two GPUs can be divided between them, and the later GPU then has a second input.
+    /// In a recurrent block that is the mixer's projection, which is wider than the stream.
     fn second_input(&self, work: &Work) -> f64 {
         let width = PIPELINE_COPIES * self.widths.embedding + self.widths.mixer / 2.0;
         if self.pipelined && work.follows { self.floats(width) } else { 0.0 }
     }
 
     /// The scheduler can leave the sum over one GPU's experts to the next. Each term is a view that spans all the
-    /// experts' answers, and is copied whole.
-    fn foreign_answers(&self, work: &Work) -> f64 {
+    /// experts' results, and is copied whole.
+    fn foreign_results(&self, work: &Work) -> f64 {
         if work.sums_experts { self.floats(self.widths.experts.powi(2) * self.widths.embedding) } else { 0.0 }
     }
 
-    /// The masks, but for those that a pipeline keeps anyway.
+    /// The masks that `kept_inputs` has not counted already.
     fn passing_masks(&self, work: &Work) -> f64 {
         let as_f32 = if self.passes_f32_masks(work) { self.masks() } else { 0.0 };
-        // A hybrid's gaps are less well known, and it was seen to need this room.
+        // Hybrid models in measured_more.jsonl needed room for a further f16 mask.
         let are_kept = self.pipelined && self.has_only_f16_masks(work) && self.widths.state == 0.0;
         as_f32 + if self.flash && !are_kept { self.masks() / 2.0 } else { 0.0 }
     }
@@ -66,20 +66,20 @@ impl Step<'_> {
         self.residual() + self.floats(self.widths.feed_forward).max(mixer).max(self.projections())
     }
 
-    /// What a block may lose to gaps that nothing fills.
+    /// The room lost to gaps that no tensor fits: in measured.jsonl, up to half of attention's projections.
     fn gaps(&self) -> f64 {
         self.projections() / 2.0
     }
 
-    /// All that stands while attention runs, apart from its scores and its cache.
+    /// All that is alive while attention runs, apart from its scores and its cache.
     fn under_attention(&self) -> f64 {
         self.residual() + self.projections() + self.gaps()
     }
 
     /// Masks, then whichever reaches higher: the feed-forward network, or attention.
     fn block(&self, work: &Work) -> f64 {
-        let answers = if self.pipelined { 0.0 } else { self.foreign_answers(work) };
-        let borrowed = work.borrowed_weight.max(answers);
+        let results = if self.pipelined { 0.0 } else { self.foreign_results(work) };
+        let borrowed = work.borrowed_weight.max(results);
         let feed_forward = if borrowed > 0.0 || work.borrows_cache {
             (self.activations() + borrowed + self.gaps()).max(self.under_attention() + borrowed + work.stranded_weight)
         } else {
@@ -88,7 +88,7 @@ impl Step<'_> {
         self.passing_masks(work) + feed_forward.max(self.attention(work, feed_forward))
     }
 
-    /// The cache and the scores fit no gap, so they go above whatever stands.
+    /// A borrowed cache and the scores are too large for any gap, so they lie above everything else that is alive.
     fn attention(&self, work: &Work, feed_forward: f64) -> f64 {
         let cache = self.borrowed_cache(work);
         // A small tensor can settle in the gap that one block's keys left, which the next block's then do not fit.
@@ -96,7 +96,7 @@ impl Step<'_> {
         if self.flash || !work.attention {
             return if cache > 0.0 { cache + stranded.max(feed_forward + self.gaps()) } else { stranded };
         }
-        // The activations reuse the scores' room, and the residual settles in the gap that the input left, if any did.
+        // The stream stays low if the graph's input left a gap for it. A pipeline keeps its inputs, so it leaves none.
         let settles = !self.pipelined && self.widths.state == 0.0;
         let floor = if settles {
             // Between borrowed weights, a second mask is copied in late, and was seen to leave a gap of its own size.
@@ -107,7 +107,7 @@ impl Step<'_> {
             // The residual may lie high, but then the queries fit in the room that the activations left below it.
             feed_forward
         };
-        let floor = floor.max(stranded).max(self.above_answers());
+        let floor = floor.max(stranded).max(self.above_results());
         floor + cache + self.transposed_values() + self.scores() + self.stranded_scores(work)
     }
 
@@ -145,24 +145,24 @@ impl Step<'_> {
             return top;
         }
         let base = self.second_input(work);
-        top.min(base + self.residual_ceiling()).max(base + self.above_answers())
+        top.min(base + self.residual_ceiling()).max(base + self.above_results())
     }
 
-    /// A dense block's answer can settle in the masks' gap, above its activations, and lift the blocks after it. The
+    /// A dense block's result can settle in the masks' gap, above its activations, and lift the blocks after it. The
     /// sum over experts is made once their activations are free, and falls into their room. So however long the
-    /// context, it lies above no more than attention's queries and answer, or a gap that their activations just fill.
+    /// context, it lies above no more than attention's queries and result, or a gap that their activations just fill.
     fn residual_ceiling(&self) -> f64 {
         if !self.flash || !self.widths.ends_in_experts {
             return f64::INFINITY;
         }
         let queries = self.most(|_, shape| shape.queries).max(self.widths.embedding);
-        let below = (2.0 * (queries + self.widths.embedding)).max(self.widths.under_answers + self.widths.embedding);
+        let below = (2.0 * (queries + self.widths.embedding)).max(self.widths.under_results + self.widths.embedding);
         self.floats(below + self.widths.embedding) + self.residual()
     }
 
-    /// Where the experts' answers take that room themselves, their sum goes above them.
-    fn above_answers(&self) -> f64 {
-        let Widths { sunken_answers, embedding, .. } = *self.widths;
-        if sunken_answers > 0.0 { self.residual() + self.floats(sunken_answers + embedding) } else { 0.0 }
+    /// Where the experts' results reuse the room of the gate and up projections, their sum lies above them.
+    fn above_results(&self) -> f64 {
+        let Widths { sunken_results, embedding, .. } = *self.widths;
+        if sunken_results > 0.0 { self.residual() + self.floats(sunken_results + embedding) } else { 0.0 }
     }
 }
