@@ -18,7 +18,9 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::time::ClockId;
 pub use process::{PidScope, Process};
 pub use root::Root;
-pub use runtime::{make_runtime_folder, runtime_folders};
+pub use runtime::{
+    SERVICE_FOLDER_PREFIX, let_all_read, make_runtime_folder, own_service_folder, runtime_folders, service_folders,
+};
 pub use system::{OWN_CHILDREN, adopt_orphans, own_binary, rename_process, shed_memory, terminate_with_parent};
 
 /// The reverse of `OsStr::as_encoded_bytes`, for a word that was cut at an ASCII character.

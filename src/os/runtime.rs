@@ -2,12 +2,36 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
+use super::{Root, root};
 use crate::env::Env;
+
+/// Starts the name of the folder under `/run` that systemd makes for a service of ours. Every user can read it.
+pub const SERVICE_FOLDER_PREFIX: &str = "vramguard-";
+
+/// That of this process, if it is such a service.
+pub fn own_service_folder(env: &Env) -> Option<PathBuf> {
+    let is_ours = |folder: &PathBuf| folder.file_name().is_some_and(|name| is_service_folder(&name.to_string_lossy()));
+    std::env::split_paths(env.get("RUNTIME_DIRECTORY")?).find(is_ours)
+}
+
+/// Those of all services. Only root can make one.
+pub fn service_folders(env: &Env) -> Vec<PathBuf> {
+    let run = Root::new(env).join("run");
+    root::names(&run).filter(|name| is_service_folder(name)).map(|name| run.join(name)).collect()
+}
+
+fn is_service_folder(name: &str) -> bool {
+    name.starts_with(SERVICE_FOLDER_PREFIX)
+}
+
+pub fn let_all_read(file: &Path) -> io::Result<()> {
+    fs::set_permissions(file, fs::Permissions::from_mode(0o644))
+}
 
 /// Those that exist and are ours: anyone could have made one of that name under /tmp.
 pub fn runtime_folders(env: &Env) -> Vec<PathBuf> {

@@ -183,6 +183,7 @@ impl Claims {
         let overtaken = claimants(&folders).any(|(_, other)| !self.include(&other) && competes(&other));
         if !overtaken {
             server.write(&own_folder);
+            server.publish(env);
         }
         !overtaken
     }

@@ -62,14 +62,27 @@ impl Server {
     }
 
     /// The start time keeps apart the PID 1s of containers that share the folder.
+    fn file(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{}-{}.json", self.pid, self.started))
+    }
+
     pub(super) fn write(&self, folder: &Path) {
-        let _ = super::store(&folder.join(format!("{}-{}.json", self.pid, self.started)), self);
+        let _ = super::store(&self.file(folder), self);
+    }
+
+    /// A service's report reaches only the journal, so it leaves a copy of its record for any user's `status`.
+    pub(super) fn publish(&self, env: &Env) {
+        let Some(folder) = os::own_service_folder(env) else { return };
+        Self { claim: None, ..self.clone() }.write(&folder);
+        let _ = os::let_all_read(&self.file(&folder));
     }
 }
 
-/// Oldest first.
+/// This user's and the system's services, oldest first.
 pub fn running(env: &Env) -> Vec<Server> {
-    read_all(&os::runtime_folders(env)).into_iter().map(|(_, server)| server).collect()
+    let mut servers = read_all(&[os::runtime_folders(env), os::service_folders(env)].concat());
+    servers.dedup_by_key(|(_, server)| server.pid);
+    servers.into_iter().map(|(_, server)| server).collect()
 }
 
 /// Each with its folder. Clears away the records of the dead, since a tool that was exec'd cannot remove its own.

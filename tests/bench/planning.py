@@ -190,6 +190,22 @@ def router(bench: Bench) -> None:
     bench.hold("A router of 20 models", bench.ms(command, runs=6)[0], "ms", most=80)
 
 
+def fit(bench: Bench) -> None:
+    (folder := bench.scratch / "hundred").mkdir()
+    for i in range(100):
+        synthetic(layers=8 + i).write(folder / f"model-{i}.gguf")
+    command, env = [bench.guard, "fit", str(folder)], {"PATH": f"{Path(SERVER).parent}:{bench.env['PATH']}"}
+    bench.hold("`fit` on 100 models: memory", bench.mb(command, env), "MB", most=40)
+    bench.hold("  time", bench.ms(command, runs=2, env=env)[0], "ms", most=400)
+
+
+def first_launch(bench: Bench) -> None:
+    """With nowhere to keep the answer, each launch asks for `--help`."""
+    env = {"XDG_CACHE_HOME": os.devnull, "LD_PRELOAD": str(LAB / "lib/libsimgpu.so")}
+    ours, theirs = bench.ms(bench.plan(SERVER, "-m", EIGHT_B, "-c", "32768"), [SERVER, "--help"], runs=3, env=env)
+    bench.hold(f"A first launch: time over the tool's own --help ({theirs:.0f} ms)", ours - theirs, "ms", most=20)
+
+
 def four_cards(bench: Bench) -> None:
     command = bench.plan(SERVER, "-m", LAB / "models/qwen3-next-80b-Q4_K_M.gguf", "-c", "131072", "-ngl", "99")
     bench.mb(command)
@@ -202,7 +218,7 @@ def main() -> int:
     guard = parser.parse_args().guard
     missed = 0
     groups = [
-        (["4060"], [eight_b, asked_before, shim, growth, other_tools, router]),
+        (["4060"], [eight_b, first_launch, asked_before, shim, growth, other_tools, router, fit]),
         (["3060", "3060", "4060", "4060"], [four_cards]),
     ]
     for cards, cases in groups:

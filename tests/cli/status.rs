@@ -163,3 +163,25 @@ fn a_guarded_server_is_listed_with_its_changes_while_it_runs() {
     server.stop();
     assert_eq!(sandbox.run("status --format json").json()["servers"], Value::Array(Vec::new()));
 }
+
+#[test]
+fn a_service_of_another_user_is_listed_with_its_changes() {
+    let mut sandbox = Sandbox::with_cards(&["4060"]);
+    let tool = FakeTool::install(&mut sandbox, "server");
+    tool.steps("ready; linger");
+    sandbox.script("bin/ollama", r#"[ "$1" = --version ] && exec echo 'version is 0.17.0'; exec server"#);
+    crate::ollama::install(&sandbox, "llama3.1:8b", &Gguf::llama_8b());
+    let unit = sandbox.run("systemd ollama serve").stdout;
+    let name = unit.lines().find_map(|line| line.strip_prefix("RuntimeDirectory=")).unwrap();
+    let (root, folder) = (sandbox.path(""), sandbox.path("run").join(name));
+    sandbox.set("RUNTIME_DIRECTORY", &folder).set("OLLAMA_CONTEXT_LENGTH", "65536");
+    let server = Running::start(&sandbox, "ollama serve");
+    tool.wait_for("ready", 1);
+
+    let mut other_user = Sandbox::new();
+    let status = other_user.set("VRAMGUARD_SYSTEM_ROOT", root).run("status --format json").json();
+    assert_eq!(status["servers"][0]["changes"][0], "KV cache f16 → q8_0");
+    let record = folder.read_dir().unwrap().next().unwrap().unwrap();
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&record.metadata().unwrap()) & 0o777, 0o644);
+    server.stop();
+}

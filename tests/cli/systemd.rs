@@ -21,6 +21,7 @@ fn a_unit_keeps_the_command_as_typed_and_starts_nothing() {
     insta::assert_snapshot!(service(&sandbox, args), @r#"
     Type=exec
     WorkingDirectory=~
+    RuntimeDirectory=vramguard-llama-server
     ExecStart=/vramguard --grace 60 ~/bin/llama-server -m m.gguf -c 32768 --alias "100%% \"$$best\""
     Environment=CUDA_VISIBLE_DEVICES=0
     Environment=HF_HUB_OFFLINE=1
@@ -65,6 +66,7 @@ fn ollama_gets_a_drop_in() {
     assert!(sandbox.run("systemd ollama serve").stdout.contains("ollama.service.d/vramguard.conf"));
     insta::assert_snapshot!(service(&sandbox, "systemd ollama serve"), @"
     ExecStart=
+    RuntimeDirectory=vramguard-ollama
     ExecStart=/vramguard ~/bin/ollama serve
     Environment=OLLAMA_CONTEXT_LENGTH=32768
     KillMode=mixed

@@ -105,6 +105,9 @@ impl Unit<'_> {
                 vec!["Type=exec".into(), format!("WorkingDirectory={}", syntax::path(&folder)?)]
             }
         });
+        if self.kind != Kind::User {
+            lines.push(format!("RuntimeDirectory={}{}", crate::os::SERVICE_FOLDER_PREFIX, self.name()));
+        }
         let mut withheld = Vec::new();
         lines.push(self.exec_start(&mut withheld)?);
         lines.extend(self.environment(&mut withheld));
