@@ -1,20 +1,34 @@
-//! The environment, read once and passed down, so that tests can supply their own.
+//! The environment, read once and passed down, so that tests and deployment files can supply their own.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
+use crate::paths::Paths;
+
 #[derive(Clone, Debug, Default)]
-pub struct Env(BTreeMap<OsString, OsString>);
+pub struct Env {
+    variables: BTreeMap<OsString, OsString>,
+    paths: Paths,
+}
 
 impl Env {
     pub fn current() -> Self {
         std::env::vars_os().collect()
     }
 
+    pub fn seeing(self, paths: Paths) -> Self {
+        Self { paths, ..self }
+    }
+
+    /// Where the files lie that a command in this environment names.
+    pub fn paths(&self) -> &Paths {
+        &self.paths
+    }
+
     /// The value, even an empty one.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
-        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
     }
 
     /// The value, unless it is empty or not UTF-8.
@@ -28,14 +42,19 @@ impl Env {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
-        self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+        self.variables.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
     /// As a command sees it, with these variables set, or with `None` unset.
     pub fn with(&self, changes: &BTreeMap<String, Option<OsString>>) -> Self {
-        let kept =
-            self.0.clone().into_iter().filter(|(name, _)| name.to_str().is_none_or(|name| !changes.contains_key(name)));
-        kept.chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)))).collect()
+        let kept = self
+            .variables
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| name.to_str().is_none_or(|name| !changes.contains_key(name)));
+        kept.chain(changes.iter().filter_map(|(name, value)| Some((name.into(), value.clone()?))))
+            .collect::<Self>()
+            .seeing(self.paths.clone())
     }
 
     pub fn home(&self) -> Option<PathBuf> {
@@ -67,6 +86,7 @@ impl Env {
 
 impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Env {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        let variables = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self { variables, paths: Paths::default() }
     }
 }

@@ -6,6 +6,7 @@ mod cache;
 mod cli;
 mod command;
 mod commands;
+mod deploy;
 mod duration;
 mod env;
 mod estimate;
@@ -19,6 +20,7 @@ mod note;
 mod options;
 mod os;
 mod parallel;
+mod paths;
 mod plan;
 mod report;
 mod request;
@@ -29,6 +31,7 @@ mod terminal;
 mod tools;
 mod uv;
 mod watch;
+mod yaml;
 
 pub use cli::main;
 

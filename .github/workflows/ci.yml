@@ -65,6 +65,9 @@ jobs:
       - uses: dtolnay/rust-toolchain@v1
         with:
           toolchain: ${{ env.RUST_VERSION }}
+      - name: Check that the tag is the version, by which cargo-binstall and the action find the archives
+        if: github.ref_type == 'tag'
+        run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid | sed 's/.*[#@]//')"
       - run: cargo build --release --locked
       - run: .ci/archive target/release/vramguard ${{ matrix.target }}
       - uses: actions/upload-artifact@v4

@@ -14,6 +14,7 @@ use crate::tools::TOOLS;
 
 /// The options that only matter once a tool runs. `check` takes them, so that it can be put before any launch line.
 const LAUNCH_ONLY: [&str; 5] = ["wait", "force", "mode", "grace", "watch"];
+const CHECK_ONLY: [&str; 2] = ["file", "map"];
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Subcommand {
@@ -48,7 +49,8 @@ pub enum Subcommand {
 pub fn grammar() -> Command {
     ending_in(|command| {
         let words = Arg::new("command").value_name("TOOL").value_parser(value_parser!(OsString));
-        let words = words.num_args(1..).trailing_var_arg(true).required(true);
+        // `check` may be given files instead, and also by a variable or the config.
+        let words = words.num_args(1..).trailing_var_arg(true).required(command.get_name() != "check");
         command.arg(words.help("The tool, as a name or a path, and then its arguments"))
     })
 }
@@ -64,11 +66,13 @@ fn ending_in(with_tool: impl Fn(Command) -> Command) -> Command {
     let dry_run = Arg::new("dry-run").long("dry-run").action(ArgAction::SetTrue);
     let root = Command::new("vramguard").arg(dry_run.help("Print the final command instead of running it"));
     let hide = |command: Command, name| command.mut_arg(name, |arg| arg.hide(true));
+    // As a shell's pattern and pre-commit give them.
+    let several = |files: Arg| files.num_args(1..).value_hint(ValueHint::FilePath);
     let root = <Subcommand as clap::Subcommand>::augment_subcommands(root).mut_subcommands(|command| {
         match command.get_name() {
-            "check" => LAUNCH_ONLY.into_iter().fold(with_tool(with_options(command)), hide),
+            "check" => LAUNCH_ONLY.into_iter().fold(with_tool(with_options(command)), hide).mut_arg("file", several),
             "fit" => LAUNCH_ONLY.into_iter().chain(["tool", "model", "num-ctx"]).fold(with_options(command), hide),
-            "systemd" => with_tool(with_options(command)),
+            "systemd" => CHECK_ONLY.into_iter().fold(with_tool(with_options(command)), hide),
             "watch" => command.arg(config()),
             _ => command,
         }

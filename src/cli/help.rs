@@ -22,6 +22,7 @@ pub const SECTIONS: [Section; 4] = [
             ("vramguard --keep ctx --dry-run koboldcpp model.gguf", "Print what would run if the context must stay"),
             ("vramguard check --vram 24G vllm serve Qwen/Qwen3-8B", "Get a verdict with no GPU, tool or weights"),
             ("vramguard fit ~/models", "See which models fit, and at what context"),
+            ("vramguard check --gpu l4 --file compose.yaml", "The same for each launch in a deployment file"),
             ("eval \"$(vramguard init bash)\"", "In ~/.bashrc: guard the tools under their own names"),
         ],
     ),

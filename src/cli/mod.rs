@@ -152,9 +152,18 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
         return Ok(ExitCode::from(WRONG_USAGE));
     }
     match Subcommand::from_arg_matches(matches)? {
-        Subcommand::Check { format } => {
-            strictly(sources(), |sources| Ok(check::run(&Guard::new(typed, sources, env), format)))
-        }
+        Subcommand::Check { format } => strictly(sources(), |sources| {
+            let (files, has_command) = (sources.resolve(None, &[]).files, !typed.program.is_empty());
+            let has_typed_file = levels().any(|level| level.try_contains_id("file").unwrap_or(false));
+            Ok(match has_command {
+                true if !has_typed_file => check::command(typed, sources, env, format),
+                false if !files.is_empty() => check::files(&files, sources, env, format),
+                _ => {
+                    say("`check` takes either a tool's command or `--file PATH`");
+                    ExitCode::from(WRONG_USAGE)
+                }
+            })
+        }),
         Subcommand::Systemd => {
             let own_args = own_args(&argv[1..argv.len() - typed.words().count()], name);
             strictly(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))

@@ -1,11 +1,15 @@
 //! `vramguard check` and `--dry-run`: a verdict, and no server.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::command::CommandLine;
+use crate::deploy::Checker;
 use crate::env::Env;
 use crate::guard::{Circumstances, Guard, Judgement, Named};
 use crate::launch::Failure;
+use crate::options::Sources;
 use crate::report::summary::{self, Occasion};
 use crate::report::{self, Format, Verdict, annotation, breakdown, json, results};
 use crate::terminal;
@@ -14,32 +18,58 @@ use crate::terminal;
 pub const NETWORK_TIMEOUT: Duration = Duration::from_secs(30);
 pub const CANNOT_TELL: u8 = 4;
 
-pub fn judge(guard: &Guard) -> Judgement {
-    guard.judge(&Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() })
+fn circumstances() -> Circumstances {
+    Circumstances { network_timeout: NETWORK_TIMEOUT, ..Circumstances::default() }
 }
 
-pub fn run(guard: &Guard, format: Format) -> ExitCode {
-    let judgement = judge(guard);
-    let lines = summary::lines(guard.typed.name(), &judgement, Occasion::Check);
-    match (format, &judgement) {
-        (Format::Json, _) => terminal::print_json(&json::Report::new(&guard.typed, guard.tool, &judgement)),
+pub fn judge(guard: &Guard) -> Judgement {
+    guard.judge(&circumstances())
+}
+
+pub fn command(typed: CommandLine, sources: &Sources, env: &Env, format: Format) -> ExitCode {
+    let checker = Checker::new(sources, env, circumstances());
+    match &checker.command(typed)[..] {
+        [only] => show_one(only, format, env),
+        several => show_several(several, &[], format, env),
+    }
+}
+
+pub fn files(files: &[PathBuf], sources: &Sources, env: &Env, format: Format) -> ExitCode {
+    let checker = Checker::new(sources, env, circumstances());
+    let (mut results, mut passed_over) = (Vec::new(), Vec::new());
+    for file in files {
+        let (found, shown) = (checker.file(file), file.display().to_string());
+        let in_file =
+            |name: String| if files.len() == 1 || shown.ends_with(&name) { name } else { format!("{shown}:{name}") };
+        results.extend(found.results.into_iter().map(|result| Named { name: in_file(result.name), ..result }));
+        passed_over.extend(found.passed_over.into_iter().map(in_file));
+    }
+    show_several(&results, &passed_over, format, env)
+}
+
+fn show_one(result: &Named, format: Format, env: &Env) -> ExitCode {
+    let Named { typed, tool, judgement, .. } = result;
+    let lines = summary::lines(typed.name(), judgement, Occasion::Check);
+    match (format, judgement) {
+        (Format::Json, _) => terminal::print_json(&json::Report::new(typed, *tool, judgement)),
         (Format::Text, Judgement::Judged(judged)) => print(&breakdown::tables(judged), &lines),
         (Format::Text, Judgement::Router(router)) if !router.models.is_empty() => {
             print(&results::table(&router.models), &lines)
         }
         (Format::Text, _) => print("", &lines),
     }
-    conclude(Verdict::of(&judgement), &lines, guard.env)
+    conclude(std::slice::from_ref(result), env)
 }
 
-/// Shows several results, and returns the status of the worst.
-#[allow(dead_code)]
-pub fn show_several(results: &[Named], format: Format, env: &Env) -> ExitCode {
+fn show_several(results: &[Named], passed_over: &[String], format: Format, env: &Env) -> ExitCode {
+    let others =
+        (!passed_over.is_empty()).then(|| format!("note: no launch of a known tool in {}", passed_over.join(", ")));
+    let notes: Vec<_> = results::assumptions(results).into_iter().chain(others).collect();
     match format {
-        Format::Json => terminal::print_json(&json::Report::of_several(results)),
-        Format::Text => print(&results::table(results), &results::lines(results, Occasion::Check)),
+        Format::Json => terminal::print_json(&json::Report::of_several(results, notes)),
+        Format::Text => print(&results::table(results), &[results::lines(results, Occasion::Check), notes].concat()),
     }
-    conclude(results::worst(results), &results::lines(results, Occasion::DryRun), env)
+    conclude(results, env)
 }
 
 fn print(tables: &str, lines: &[String]) {
@@ -47,11 +77,11 @@ fn print(tables: &str, lines: &[String]) {
     lines.iter().for_each(|line| terminal::print(format_args!("{}\n", terminal::plain(line))));
 }
 
-fn conclude(verdict: Verdict, summary: &[String], env: &Env) -> ExitCode {
+fn conclude(results: &[Named], env: &Env) -> ExitCode {
     if env.text("GITHUB_ACTIONS") == Some("true") {
-        annotation::line(verdict, summary).into_iter().for_each(terminal::say_styled);
+        results.iter().filter_map(annotation::line).for_each(terminal::say_styled);
     }
-    ExitCode::from(match verdict {
+    ExitCode::from(match results::worst(results) {
         Verdict::Fits => 0,
         Verdict::Adjusted => 1,
         Verdict::Refused => 3,

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
-pub use self::named::Named;
+pub use self::named::{Named, Place};
 pub use self::router::JudgedRouter;
 use crate::command::CommandLine;
 use crate::env::Env;
@@ -53,6 +53,8 @@ pub struct Circumstances {
     pub shortfall: Vec<u64>,
     /// The context to stay within, whatever was asked.
     pub max_context: Option<u64>,
+    /// The machine to plan for, in place of a reading.
+    pub machine: Option<Machine>,
 }
 
 pub enum Judgement {
@@ -119,6 +121,7 @@ impl<'a> Guard<'a> {
         let host = Host {
             env: self.env,
             executable: self.executable.as_deref(),
+            version: self.options.tool_version.as_deref(),
             models: &self.options.models,
             client_context: self.options.client_context,
             network_timeout: circumstances.network_timeout,
@@ -129,7 +132,8 @@ impl<'a> Guard<'a> {
     }
 
     fn try_to_judge(&self, circumstances: &Circumstances) -> Result<Judgement> {
-        let (tool, reading) = (self.known_tool()?, reading(&self.options, self.env));
+        let tool = self.known_tool()?;
+        let reading = circumstances.machine.clone().map_or_else(|| reading(&self.options, self.env), Reading::of);
         Ok(match self.resolve(tool, &reading, circumstances)? {
             Resolved::NoModel => Judgement::NoModel,
             Resolved::AlreadyLoaded(name) => Judgement::Loaded(name),

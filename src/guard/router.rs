@@ -38,7 +38,7 @@ impl Guard<'_> {
         let judge = |RoutedModel { name, command, job }| {
             let judged = job.map(|job| self.judge_job(tool, &command, Some(&name), job, &machine, circumstances));
             let judgement = judged.map_or_else(Judgement::Unknown, |judged| Judgement::Judged(Box::new(judged)));
-            Named { name, typed: command, tool: Some(tool), judgement }
+            Named { name, typed: command, tool: Some(tool), judgement, place: None }
         };
         let models: Vec<_> = router.models.into_iter().map(judge).collect();
         let mut limit = router.most_loaded.and_then(|asked| Some((asked, safe_limit(&models, asked, &mut notes)?)));

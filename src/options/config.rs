@@ -17,7 +17,7 @@ use crate::{files, watch};
 const SIZE_LIMIT: u64 = MIB;
 const MAX_PROBLEMS: usize = 10;
 /// These are needed to find the model, so a model's section comes too late for them.
-const BEFORE_THE_MODEL: [&str; 7] = ["tool", "model", "num-ctx", "gpu", "vram", "ram", "measure"];
+const BEFORE_THE_MODEL: [&str; 8] = ["tool", "tool-version", "model", "num-ctx", "gpu", "vram", "ram", "measure"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -163,6 +163,9 @@ fn assignment(key: &str, value: &DeValue, scope: Scope) -> Result<Assignment> {
     let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) else { bail!(stray(key, value, scope)) };
     match scope {
         Scope::Tool if name == "tool" => bail!("`tool` belongs before the first section"),
+        Scope::Tool | Scope::Model if name == "file" || name == "map" => {
+            bail!("`{key}` belongs before the first section")
+        }
         Scope::Model if BEFORE_THE_MODEL.contains(&setting.name) => bail!("`{key}` cannot be set for one model"),
         _ => {}
     }

@@ -27,6 +27,12 @@ pub struct Options {
     pub ram_bandwidth: Option<u64>,
     /// One of the names in `tools::TOOLS`.
     pub tool: Option<String>,
+    /// The release to plan for where the tool cannot be asked.
+    pub tool_version: Option<String>,
+    /// The deployment files that `check` reads.
+    pub files: Vec<PathBuf>,
+    /// For `check`: a path, and where to read it.
+    pub maps: Vec<(String, String)>,
     /// Where the real tool is, in place of a search of `PATH`.
     pub path: Option<PathBuf>,
     /// Ollama: plan for these models only.
@@ -51,6 +57,9 @@ impl Default for Options {
             ram: None,
             ram_bandwidth: None,
             tool: None,
+            tool_version: None,
+            files: Vec::new(),
+            maps: Vec::new(),
             path: None,
             models: Vec::new(),
             client_context: None,
@@ -116,6 +125,11 @@ impl Sources {
         }
         sources.overrides.extend(typed);
         sources
+    }
+
+    /// With these above the config file, and below the variables and options.
+    pub fn over(&self, weaker: impl Iterator<Item = Assignment>) -> Self {
+        Self { overrides: weaker.chain(self.overrides.iter().cloned()).collect(), ..self.clone() }
     }
 
     /// The config's sections for `tool`, and for a model of these names, apply.

@@ -157,6 +157,37 @@ pub static SETTINGS: &[Setting] = &[
         set: |options, text| values::tool(text).map(|name| options.tool = Some(name)),
     },
     Setting {
+        name: "tool-version",
+        shape: Shape::Value("VERSION"),
+        choices: Vec::new,
+        summary: "The release to plan for, if the tool is not installed or cannot start",
+        details: "As in 0.11.0, or b7880 for llama.cpp. An image's tag comes first. Otherwise the newest is assumed.",
+        set: |options, text| {
+            options.tool_version = Some(text.to_ascii_lowercase()).filter(|text| !text.is_empty());
+            Ok(())
+        },
+    },
+    Setting {
+        name: "file",
+        shape: Shape::List("PATH,…"),
+        choices: Vec::new,
+        summary: "Check each launch in these files, in place of a command",
+        details: "Docker Compose, Kubernetes, llama-swap, a llama.cpp preset, a .kcpps file or a systemd unit. Nothing \
+                  in them is run.",
+        set: |options, text| {
+            options.files = values::list(text).map(Into::into).collect();
+            Ok(())
+        },
+    },
+    Setting {
+        name: "map",
+        shape: Shape::List("PATH=MODEL"),
+        choices: Vec::new,
+        summary: "Where to read a path of a container or another machine",
+        details: "MODEL is a local path or a repository. A folder stands for all that is under it.",
+        set: |options, text| values::maps(text).map(|maps| options.maps = maps),
+    },
+    Setting {
         name: "model",
         shape: Shape::List("NAME,…"),
         choices: Vec::new,

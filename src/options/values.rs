@@ -49,6 +49,15 @@ pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
+/// A URL may have a `=` of its own.
+pub fn maps(text: &str) -> Result<Vec<(String, String)>> {
+    let pair = |item: &str| {
+        let pair = item.rsplit_once('=').filter(|(path, model)| !path.is_empty() && !model.is_empty());
+        pair.map(|(path, model)| (path.into(), model.into())).with_context(|| format!("`{item}` is not PATH=MODEL"))
+    };
+    list(text).map(pair).collect()
+}
+
 /// Each size is what is free on one of the `named` cards, if they are as many and large enough.
 pub fn gpu_sizes(text: &str, named: Option<&[Gpu]>) -> Result<Vec<Gpu>> {
     let sizes = each_gpu(text, size::parse)?;

@@ -32,6 +32,10 @@ pub struct Report {
 #[derive(Serialize)]
 struct NamedReport {
     name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<usize>,
     #[serde(flatten)]
     report: Report,
 }
@@ -72,10 +76,10 @@ struct GpuEstimate {
 
 impl Report {
     /// For results that belong to no one command.
-    pub fn of_several(results: &[Named]) -> Self {
+    pub fn of_several(results: &[Named], notes: Vec<String>) -> Self {
         let nothing = Self::new(&CommandLine::default(), None, &Judgement::NoModel);
         let (verdict, results) = (results::worst(results), Some(named_reports(results)));
-        Self { verdict, results, notes: Vec::new(), command: Vec::new(), ..nothing }
+        Self { verdict, results, notes, command: Vec::new(), ..nothing }
     }
 
     pub fn new(typed: &CommandLine, tool: Option<&Tool>, judgement: &Judgement) -> Self {
@@ -110,8 +114,10 @@ impl Report {
 }
 
 fn named_reports(results: &[Named]) -> Vec<NamedReport> {
-    let report = |Named { name, typed, tool, judgement }: &Named| NamedReport {
+    let report = |Named { name, typed, tool, judgement, place }: &Named| NamedReport {
         name: name.clone(),
+        file: place.as_ref().map(|place| place.file.display().to_string()),
+        line: place.as_ref().map(|place| place.line),
         report: Report::new(typed, *tool, judgement),
     };
     results.iter().map(report).collect()

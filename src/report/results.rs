@@ -1,5 +1,7 @@
 //! Several named results: a table for `check`, and a line for each one that a launch should mention.
 
+use std::collections::BTreeMap;
+
 use super::summary::{self, Occasion};
 use super::{Verdict, router, subject};
 use crate::guard::{Judged, Judgement, Named, changes};
@@ -72,6 +74,27 @@ pub fn lines(results: &[Named], occasion: Occasion) -> Vec<String> {
     results.iter().flat_map(named).collect()
 }
 
+/// A line for each release that is assumed, with the results that it holds for unless those are all.
+pub fn assumptions(results: &[Named]) -> Vec<String> {
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    for result in results {
+        let Judgement::Judged(judged) = &result.judgement else { continue };
+        let is_unsaid = |note: &&Note| matches!(note, Note::Assumed(_)) && !is_told_in_full(judged, Occasion::Check);
+        for note in judged.notes.iter().filter(is_unsaid) {
+            names.entry(summary::label(note.clone())).or_default().push(result.name.as_str());
+        }
+    }
+    let line = |(text, names): (String, Vec<_>)| match names.len() == results.len() {
+        true => text,
+        false => format!("{}: {text}", names.join(", ")),
+    };
+    names.into_iter().map(line).collect()
+}
+
+fn is_told_in_full(judged: &Judged, occasion: Occasion) -> bool {
+    judged.options.verbose || (occasion == Occasion::Check && judged.outcome.is_err())
+}
+
 fn lines_of(result: &Named, occasion: Occasion) -> Vec<String> {
     let judged = match &result.judgement {
         Judgement::Judged(judged) => judged,
@@ -80,7 +103,7 @@ fn lines_of(result: &Named, occasion: Occasion) -> Vec<String> {
         Judgement::Router(judged) => return router::lines(judged, occasion),
         _ => return Vec::new(),
     };
-    if judged.options.verbose || (occasion == Occasion::Check && judged.outcome.is_err()) {
+    if is_told_in_full(judged, occasion) {
         return summary::lines(result.typed.name(), &result.judgement, Occasion::Check);
     }
     let verdict = match &judged.outcome {

@@ -1,5 +1,6 @@
 //! What an adapter may ask of the outside world.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,11 +9,14 @@ use anyhow::Result;
 use crate::env::Env;
 use crate::machine::{Machine, Reading};
 use crate::model::hub::Hub;
+use crate::note::Note;
 
 pub struct Host<'a> {
     pub env: &'a Env,
-    /// The real tool. `None`: it is not installed, so its newest release is assumed.
+    /// The real tool. `None`: it is not installed, or would run elsewhere.
     pub executable: Option<&'a Path>,
+    /// The release to plan for if the tool cannot be asked.
+    pub version: Option<&'a str>,
     /// The models of a store to plan for. Empty: all.
     pub models: &'a [String],
     /// The context that a server's client asks for.
@@ -39,6 +43,15 @@ impl Host<'_> {
 
     pub fn machine(&self) -> Result<&Machine> {
         self.reading.get()
+    }
+
+    /// Names the `release` that is planned for, since `cause` kept the tool from telling its own.
+    pub fn assuming(&self, cause: impl Display, release: impl Display) -> Note {
+        Note::Assumed(match self.version {
+            Some(_) => format!("{release} is assumed, from the stated version"),
+            None if self.env.paths().is_here() => format!("{cause:#}, so {release} is assumed"),
+            None => format!("no version is stated, so {release} is assumed"),
+        })
     }
 
     pub fn hub(&self) -> Hub {

@@ -206,6 +206,17 @@ def first_launch(bench: Bench) -> None:
     bench.hold(f"A first launch: time over the tool's own --help ({theirs:.0f} ms)", ours - theirs, "ms", most=20)
 
 
+def deployment(bench: Bench) -> None:
+    names = ["llama-3.1-8b-Q4_K_M", "qwen3-14b-Q4_K_M", "gemma-3-12b-Q4_K_M"]
+    names += ["qwen3-30b-a3b-Q4_K_M", "gpt-oss-20b-MXFP4"]
+    commands = [f"llama-server -m {LAB}/models/{name}.gguf -c {1024 * k}" for name in names for k in range(1, 11)]
+    config = bench.scratch / "llama-swap.yaml"
+    config.write_text(json.dumps({"models": {f"model-{i}": {"cmd": line} for i, line in enumerate(commands)}}))
+    command = [bench.guard, "check", "--gpu", "h100", "--file", str(config)]
+    bench.mb(command)
+    bench.hold("A file with 50 launches on local models", bench.ms(command, runs=3)[0], "ms", most=300)
+
+
 def four_cards(bench: Bench) -> None:
     command = bench.plan(SERVER, "-m", LAB / "models/qwen3-next-80b-Q4_K_M.gguf", "-c", "131072", "-ngl", "99")
     bench.mb(command)
@@ -218,7 +229,7 @@ def main() -> int:
     guard = parser.parse_args().guard
     missed = 0
     groups = [
-        (["4060"], [eight_b, first_launch, asked_before, shim, growth, other_tools, router, fit]),
+        (["4060"], [eight_b, first_launch, asked_before, shim, growth, other_tools, router, fit, deployment]),
         (["3060", "3060", "4060", "4060"], [four_cards]),
     ]
     for cards, cases in groups:

@@ -6,6 +6,7 @@ mod builds;
 mod cards;
 mod check;
 mod config;
+mod deploy;
 mod estimate;
 mod fit;
 mod harmless;

@@ -136,14 +136,46 @@ def test_several_machines(shell):
     assert re.fullmatch(re.escape(same) + r" --headless --gpu-memory-utilization 0\.6\d?\n", busy.stdout)
 
 
-def test_a_ci_job(shell):
-    check = yaml.safe_load(block("A CI job"))["jobs"]["fits"]["steps"][-1]["run"]
-    runner = {"GITHUB_ACTIONS": "true"}
-    assert shell(check, runner).returncode == 0
-    too_long = check.replace("16384", "131072")
-    failed = shell(too_long, runner)
-    assert failed.returncode == 1 and failed.stderr.startswith("::error title=")
-    assert shell(too_long + " || [ $? = 1 ]", runner).returncode == 0
+@pytest.fixture
+def deployed(tmp_path):
+    (tmp_path / "compose.yaml").write_text(block("vLLM under Compose"))
+    (tmp_path / "k8s").mkdir()
+    (tmp_path / "k8s/vllm 8b.yaml").write_text(block("vLLM under Kubernetes").replace(CHECKPOINT, "/models/llama"))
+
+
+def test_a_ci_job(shell, deployed):
+    inputs = yaml.safe_load(block("A CI job"))["jobs"]["fits"]["steps"][-1]["with"]
+    runner = {name.upper(): value for name, value in inputs.items()} | {"GITHUB_ACTIONS": "true", "ALLOW_CHANGES": ""}
+    runner |= {"GPU": "2x4090", "MAP": f"{inputs['map']}\n{CHECKPOINT}=./{CHECKPOINT}", "VRAMGUARD_KEEP": "none"}
+    check = shlex.quote(str(ROOT / ".github/action/check"))
+    passed = shell(check, runner)
+    assert passed.returncode == 0 and passed.stdout.count(" fits ") == 2, passed
+    runner["MAX_MODEL_LEN"] = "131072"
+    failed = shell(check, runner)
+    assert failed.returncode == 1 and failed.stderr.startswith("::error file=compose.yaml,line=2,")
+    assert shell(check, runner | {"ALLOW_CHANGES": "true"}).returncode == 0
+
+
+def test_the_action_installs_only_an_intact_archive(shell, tmp_path):
+    name = "vramguard-x86_64-unknown-linux-gnu"
+    pack = f"mkdir dist {name}; touch {name}/vramguard; tar -czf dist/{name}.tar.gz {name}"
+    assert shell(f"{pack}; cd dist; sha256sum -- *.tar.gz > SHA256SUMS", {}).returncode == 0
+    (tmp_path / "bin/gh").write_text('#!/bin/sh\ncase $3 in v[0-9]*) cp "$RUNNER_TEMP"/dist/* . ;; esac\n')
+    (tmp_path / "bin/gh").chmod(0o755)
+    runner = {"RUNNER_OS": "Linux", "RUNNER_ARCH": "X64", "RUNNER_TEMP": str(tmp_path)}
+    runner |= {"GITHUB_ACTION_PATH": str(ROOT), "GITHUB_PATH": str(tmp_path / "path")}
+    install = '"$GITHUB_ACTION_PATH/.github/action/install"'
+    assert shell(f'{install}; test -f "$(cat path)/vramguard"', runner).returncode == 0
+    assert "FAILED" in shell(f"echo >> dist/{name}.tar.gz; {install}", runner).stdout
+
+
+def test_pre_commit(shell, deployed):
+    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    hook |= yaml.safe_load(block("pre-commit"))["repos"][0]["hooks"][0]
+    assert re.search(hook["files"], "compose.yaml")
+    line = f"{hook['entry']} {shlex.join(hook['args'])} compose.yaml k8s/*"
+    done = shell(line, {"VRAMGUARD_MAP": f"/models/llama={CHECKPOINT},{CHECKPOINT}={CHECKPOINT}"})
+    assert done.returncode == 0, done
 
 
 def test_troubleshooting_quotes_messages_that_exist():

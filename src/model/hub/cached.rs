@@ -11,6 +11,8 @@ impl Hub {
     /// As `USER/REPO:QUANT`, sorted: what `llama-server --cache-list` prints. It never uses the network.
     pub fn cached_models(&self, layout: CacheLayout) -> Vec<String> {
         let names: BTreeSet<_> = match layout {
+            // Our cache is not the one that it would find.
+            _ if !self.env.paths().is_here() => BTreeSet::new(),
             CacheLayout::Flat => {
                 folders::llama_flat(&self.env).into_iter().flat_map(root::names).filter_map(of_manifest).collect()
             }

@@ -10,6 +10,7 @@ use super::{Hub, Repo, folders};
 use crate::files;
 use crate::model::file_name::{Shard, gguf_stem};
 use crate::model::source::Source;
+use crate::paths::Located;
 use crate::size::MIB;
 
 /// What llama.cpp looks for, in turn, when no quant is named.
@@ -43,6 +44,14 @@ struct Choice {
 impl Hub {
     /// The files that llama.cpp would load for `USER/REPO[:QUANT]`, or for one named file in it.
     pub fn gguf(&self, named: &str, file: Option<&str>, layout: CacheLayout) -> Result<GgufFiles> {
+        let named = &match self.env.paths().mapped(named.as_ref()) {
+            Some(Located::Path(path)) => {
+                let path = file.filter(|_| path.is_dir()).map_or(path.clone(), |file| path.join(file));
+                return Ok(GgufFiles { model: Source::File(path), projector: None });
+            }
+            Some(Located::Repository(other, _)) => other,
+            None => named.to_owned(),
+        };
         let (id, quant) = id_and_quant(named);
         let repo = self.llama_repo(id, layout)?;
         let flat = folders::llama_flat(&self.env).filter(|_| layout == CacheLayout::Flat);
@@ -74,6 +83,9 @@ impl Hub {
 
     /// The `preset.ini` that makes a router of `-hf`. A cached model spares the network.
     pub fn preset(&self, named: &str) -> Result<Option<Source>> {
+        if self.env.paths().mapped(named.as_ref()).is_some() {
+            return Ok(None);
+        }
         let repo = self.llama_repo(id_and_quant(named).0, CacheLayout::Snapshots)?;
         let has_preset = |names: &[String]| names.iter().any(|name| name == PRESET);
         let cached = repo.cached_files();

@@ -9,11 +9,12 @@ mod quants;
 mod remote;
 mod repo;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use cached::quant_tag;
 use client::{Client, Deadline};
 use fetched::Fetched;
@@ -24,8 +25,9 @@ pub use repo::Repo;
 
 use super::source::Source;
 use crate::env::Env;
-use crate::files;
+use crate::paths::Located;
 use crate::size::KIB;
+use crate::{files, secrets};
 
 const ENDPOINT: &str = "https://huggingface.co";
 const TOKEN_LIMIT: u64 = 16 * KIB;
@@ -72,15 +74,39 @@ impl Hub {
         [folders::hub_cache(&self.env), folders::llama_flat(&self.env)].into_iter().flatten().collect()
     }
 
+    /// A file that a command names by its path.
+    pub fn file(&self, path: &OsStr) -> Result<Source> {
+        match self.env.paths().locate(path)? {
+            Located::Path(path) => Ok(Source::File(path)),
+            Located::Repository(id, below) => {
+                let own_name = path.to_str().and_then(|path| path.rsplit(['/', '\\']).next());
+                let file = below.to_str().filter(|name| !name.is_empty()).or(own_name).filter(|_| !id.contains(':'));
+                Ok(self.gguf(&id, file, CacheLayout::Snapshots)?.model)
+            }
+        }
+    }
+
+    /// A deployment file may be a stranger's, so it makes us ask no host but the hub.
     pub fn url(&self, url: &str) -> Result<Source> {
-        Remote::parse(self.client(self.env.text("HF_ENDPOINT")), url).map(Source::Remote)
+        if self.env.paths().mapped(url.as_ref()).is_some() {
+            return self.file(url.as_ref());
+        }
+        let client = self.client(self.env.text("HF_ENDPOINT"));
+        let is_on_hub = [ENDPOINT, &client.endpoint].map(client::origin).contains(&client::origin(url));
+        ensure!(
+            is_on_hub || self.env.paths().is_here(),
+            "{} is not on the hub, and no other host is asked; `--map URL=MODEL` says where to read it",
+            secrets::url(url)
+        );
+        Remote::parse(client, url).map(Source::Remote)
     }
 
     fn client(&self, endpoint: Option<&str>) -> Arc<Client> {
         let endpoint = endpoint.unwrap_or(ENDPOINT).trim().trim_end_matches('/');
         let stored = || files::read_text(&folders::token_file(&self.env)?, TOKEN_LIMIT).ok();
         let in_env = || self.env.text("HF_TOKEN").or_else(|| self.env.text("HUGGING_FACE_HUB_TOKEN")).map(String::from);
-        let token = self.token.clone().or_else(in_env).or_else(stored);
+        // A deployment's own token is not ours to use, and is mostly a placeholder.
+        let token = self.token.clone().filter(|_| self.env.paths().is_here()).or_else(in_env).or_else(stored);
         Arc::new(Client::new(endpoint, token.as_deref(), self.offline, self.deadline.clone(), self.fetched.clone()))
     }
 }

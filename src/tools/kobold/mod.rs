@@ -33,7 +33,6 @@ use super::service::Service;
 use super::{Behaviour, Host, Job, Resolved, Tool, llama};
 use crate::command::CommandLine;
 use crate::http;
-use crate::note::Note;
 use crate::request::{AllowedChanges, Request};
 
 pub static TOOL: Tool = Tool {
@@ -74,15 +73,15 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
         return Ok(Resolved::NoModel);
     }
     host.expect_model();
-    let release = match (script, host.executable) {
-        (Some((Target::Script(path), _)), _) => Release::of_script(path),
+    let told = match (script, host.executable) {
+        (Some((Target::Script(path), _)), _) => {
+            host.env.paths().local(path).ok().and_then(|it| Release::of_script(&it))
+        }
         (None, Some(executable)) => Release::of_executable(executable, host.env),
         _ => None,
     };
-    let mut options = match release {
-        Some(release) if release != Release::NEWEST => Options::parse(command, skip, release)?,
-        _ => as_newest?,
-    };
+    let release = told.map_or_else(|| host.version.map_or(Ok(Release::NEWEST), Release::stated), Ok)?;
+    let mut options = if release == Release::NEWEST { as_newest? } else { Options::parse(command, skip, release)? };
     let hub = host.hub();
     options.apply_files(|options, name| {
         let source = models::unless_skipped(options, name, &hub)?;
@@ -96,9 +95,9 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
         return Ok(Resolved::NoModel);
     }
     let mut job = job(options, command, host)?;
-    if release.is_none() {
+    if told.is_none() {
         let cause = if host.executable.is_some() { "did not tell its version" } else { "is not installed" };
-        job.notes.push(Note::Info(format!("it {cause}, so {} is assumed", Release::NEWEST)));
+        job.notes.push(host.assuming(format!("it {cause}"), release));
     }
     Ok(Resolved::Job(job))
 }

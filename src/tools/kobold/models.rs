@@ -82,7 +82,7 @@ fn locate(options: &Options, name: &OsStr, hub: &Hub) -> Result<Source> {
     let downloads = Path::new(options.word("downloaddir").unwrap_or_default());
     let Some(url) = name.to_str().filter(|name| name.starts_with("http://") || name.starts_with("https://")) else {
         let found = [name.into(), downloads.join(name)].into_iter().find(|path| path.exists());
-        return Ok(Source::File(found.unwrap_or_else(|| name.into())));
+        return hub.file(found.as_ref().map_or(name, |path| path.as_os_str()));
     };
     let address = url.split(['?', '#']).next().unwrap_or_default();
     let copy = downloads.join(address.rsplit('/').next().unwrap_or_default());

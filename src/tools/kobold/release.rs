@@ -6,6 +6,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
+
 use crate::env::Env;
 use crate::files;
 use crate::size::KIB;
@@ -105,6 +107,11 @@ impl Release {
         // Behind a wrapper that adds flags, it does not answer, but greets.
         let version = |line: &str| Self::parse(line.trim().trim_start_matches("Welcome to KoboldCpp - Version "));
         text.lines().find_map(version).or(refused)
+    }
+
+    pub fn stated(version: &str) -> Result<Self> {
+        let release = Self::parse(version.trim_start_matches('v'));
+        release.with_context(|| format!("`{version}` is not a release of KoboldCpp, such as 1.124"))
     }
 
     /// `1.124.2`, or a fork's `1.99.1.yr0-ROCm`.

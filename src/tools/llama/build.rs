@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::backends;
@@ -121,6 +121,27 @@ impl Build {
             linked_backends: Vec::new(),
             is_chat: false,
         }
+    }
+
+    /// For a build that is known by its number alone, as in `b7880`. The differences are those of the fixtures' help.
+    pub fn stated(version: &str) -> Result<Self> {
+        let number = version.trim_start_matches('b').parse::<u32>().ok();
+        let number = number.with_context(|| format!("`{version}` is not a build of llama.cpp, such as b7880"))?;
+        let mut build = Self { number: number.clamp(OLDEST_BUILD, NEWEST_MEASURED_BUILD), ..Self::newest() };
+        build.flags.retain_mut(|flag| {
+            match (flag.known().map(|known| known.role), number) {
+                (Some(Role::PromptCache | Role::Checkpoints | Role::Experts), ..=OLDEST_BUILD)
+                | (Some(Role::Fit), ..7423)
+                | (Some(Role::FeedForward | Role::ExpertCache), ..=9222) => return false,
+                (Some(Role::Flash), ..6441) => flag.values = 0,
+                (Some(Role::Context), ..7423) => flag.default = Some("4096".into()),
+                (Some(Role::Slots), ..7880) => flag.default = Some("1".into()),
+                (Some(Role::Checkpoints), ..8646) => flag.default = Some("8".into()),
+                _ => {}
+            }
+            true
+        });
+        Ok(build)
     }
 
     /// An entry starts with a dash near the margin, and goes on over the indented lines below it.

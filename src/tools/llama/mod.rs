@@ -37,12 +37,11 @@ use self::write::LlamaWriter;
 use super::{Behaviour, Host, Job, Resolved, Tool};
 use crate::command::CommandLine;
 use crate::env::Env;
-use crate::estimate::ggml::{Load, NEWEST_MEASURED_BUILD, Spread, Tensors};
+use crate::estimate::ggml::{Load, Spread, Tensors};
 use crate::files;
 use crate::machine::Order;
 use crate::model::gguf;
 use crate::model::source::Source;
-use crate::note::Note;
 use crate::request::{Request, Settings};
 
 pub static TOOL: Tool = Tool {
@@ -101,7 +100,11 @@ pub fn rejects_verb(command: &CommandLine, program: &Path) -> bool {
 }
 
 fn parse(command: &CommandLine, build: &Build, host: &Host) -> Result<Args> {
-    let config = if build.engine().reads_config_file { config_file::read(host.env)? } else { Vec::new() };
+    let config = if build.engine().reads_config_file && host.env.paths().is_here() {
+        config_file::read(host.env)?
+    } else {
+        Vec::new()
+    };
     Args::parse(build, &config, host.env, &command.args, verb(command).iter().len())
 }
 
@@ -126,11 +129,15 @@ fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved
     // A machine that is only described need not be able to run the tool, as when it lacks the driver.
     let (mut build, assumption) = match asked {
         Ok(build) => (build, None),
-        Err(cause) if host.executable.is_some() && !host.machine().is_ok_and(|machine| machine.assumed) => {
+        Err(cause)
+            if host.executable.is_some() && host.version.is_none() && !host.machine().is_ok_and(|it| it.assumed) =>
+        {
             return Err(cause);
         }
         Err(cause) => {
-            (Build::newest(), Some(Note::Info(format!("{cause:#}, so build {NEWEST_MEASURED_BUILD} is assumed"))))
+            let build = host.version.map_or(Ok(Build::newest()), Build::stated)?;
+            let note = host.assuming(cause, format!("build {}", build.number));
+            (build, Some(note))
         }
     };
     build.is_chat = is_chat || verb.is_some_and(|verb| CHAT_VERBS.contains(&verb));

@@ -1,6 +1,5 @@
 //! Finds and reads the files that a command loads.
 
-use std::ffi::OsStr;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
@@ -47,13 +46,13 @@ impl Models {
         let draft = draft(args, build, &hub, layout)?;
 
         let mut notes = Vec::new();
-        let main = Rc::new(ggml::read_sharded(&source, &shards(args), &replacements(args)?, &mut notes)?);
+        let main = Rc::new(ggml::read_sharded(&source, &shards(args, &hub)?, &replacements(args)?, &mut notes)?);
         let mut read = |source: &Source| ggml::read_model(source, &[], &mut notes).map(Rc::new);
         Ok(Self {
             main,
             projector: projector.as_ref().map(&mut read).transpose()?,
             draft: draft.as_ref().map(&mut read).transpose()?,
-            adapters: adapters(args, build).iter().map(read).collect::<Result<_>>()?,
+            adapters: adapters(args, build, &hub)?.iter().map(read).collect::<Result<_>>()?,
             name: args.text(Role::Repo).map_or_else(|| source.to_string(), String::from),
             source,
             notes,
@@ -85,41 +84,36 @@ fn draft(args: &Args, build: &Build, hub: &Hub, layout: CacheLayout) -> Result<O
             found => Ok(found),
         },
         (None, None, Some(repo)) => head(repo, &asked),
-        (None, ..) => Ok(args.value(Role::Draft).map(file)),
+        (None, ..) => args.value(Role::Draft).map(|path| hub.file(path)).transpose(),
     }
 }
 
-fn file(path: &OsStr) -> Source {
-    Source::File(path.into())
-}
-
-fn shards(args: &Args) -> Vec<Source> {
+fn shards(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
     let paths = args.all(Role::Shard).flat_map(|given| given.value.as_encoded_bytes().split(|&byte| byte == b','));
-    paths.filter(|path| !path.is_empty()).map(|path| file(os::word(path))).collect()
+    paths.filter(|path| !path.is_empty()).map(|path| hub.file(os::word(path))).collect()
 }
 
 /// With both, the URL is downloaded to the path.
 fn file_or_url(args: &Args, hub: &Hub, path: Role, url: Role) -> Result<Option<Source>> {
-    let named = args.value(path).map(file);
+    let named = args.value(path).map(|path| hub.file(path)).transpose();
+    let is_on_disk = matches!(&named, Ok(Some(source)) if source.path().is_some_and(|path| path.exists()));
     match args.text(url) {
-        Some(url) if !named.as_ref().and_then(Source::path).is_some_and(|path| path.exists()) => {
-            hub.gguf_url(url).map(Some)
-        }
-        _ => Ok(named),
+        Some(url) if !is_on_disk => hub.gguf_url(url).map(Some),
+        _ => named,
     }
 }
 
 /// Builds that take `FILE:SCALE` as one value also take lists.
-fn adapters(args: &Args, build: &Build) -> Vec<Source> {
+fn adapters(args: &Args, build: &Build, hub: &Hub) -> Result<Vec<Source>> {
     let takes_lists = build.with_role(Role::LoraScaled).is_some_and(|flag| flag.values == 1);
     let mut sources = Vec::new();
     for given in args.all(Role::Lora).chain(args.all(Role::LoraScaled)) {
         for item in given.value.as_encoded_bytes().split(|&byte| takes_lists && byte == b',') {
             let scale = item.iter().rposition(|&byte| takes_lists && given.role == Role::LoraScaled && byte == b':');
-            sources.push(file(os::word(&item[..scale.unwrap_or(item.len())])));
+            sources.push(hub.file(os::word(&item[..scale.unwrap_or(item.len())]))?);
         }
     }
-    sources
+    Ok(sources)
 }
 
 fn replacements(args: &Args) -> Result<Vec<(String, Replacement)>> {

@@ -72,6 +72,13 @@ impl Release {
         })
     }
 
+    pub fn stated(version: &str) -> Result<Self> {
+        let mut numbers = version.trim_start_matches('v').split(['.', '-']).map(|number| number.parse().ok());
+        let [major, minor, patch] = std::array::from_fn(|_| numbers.next().flatten());
+        let release = major.zip(minor).map(|(major, minor)| Self(major, minor, patch.unwrap_or(0)));
+        release.with_context(|| format!("`{version}` is not a release of Ollama, such as 0.17.0"))
+    }
+
     /// A build from source calls itself 0.0.0. That, like anything unreadable, counts as the newest.
     pub fn parse(text: &str) -> Self {
         let mut numbers = text.trim().split(|c: char| !c.is_ascii_digit()).map(str::parse);

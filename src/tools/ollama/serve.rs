@@ -31,9 +31,12 @@ pub fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
         all => format!("{} models", all.iter().map(|model| 1 + model.aliases.len()).sum::<usize>()),
     };
     let told = Release::installed(host);
-    let release = *told.as_ref().unwrap_or(&Release::NEWEST);
+    let release = match (&told, host.version) {
+        (Ok(release), _) => *release,
+        (Err(_), stated) => stated.map_or(Ok(Release::NEWEST), Release::stated)?,
+    };
     let mut notes = mistakes::warnings(release, host.env, host.env);
-    notes.extend(told.err().map(|cause| Note::Info(format!("{cause:#}, so {release} is assumed"))));
+    notes.extend(told.err().map(|cause| host.assuming(cause, format!("Ollama {release}"))));
     if let Some((_, first)) = errors.first() {
         let names: Vec<_> = errors.iter().map(|(name, _)| name.to_string()).collect();
         notes.push(Note::Warning(format!("cannot plan for {}: {first:#}", listed(&names))));

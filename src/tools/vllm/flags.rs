@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{EntryPoint, yaml};
 use crate::command::CommandLine;
+use crate::env::Env;
 use crate::tools::argparse::{self, Arity, Given, Grammar, Parsed, Table};
 
 const DEFAULT_MODEL: &str = "Qwen/Qwen3-0.6B";
@@ -91,7 +92,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn read(command: &CommandLine, program: EntryPoint, skip: usize) -> Result<Self> {
+    pub fn read(command: &CommandLine, program: EntryPoint, skip: usize, env: &Env) -> Result<Self> {
         let grammar = grammar();
         let typed = grammar.parse(command, skip)?;
         let parse_file = |path: &Path| {
@@ -100,7 +101,7 @@ impl Flags {
             grammar.parse(&entries, 0).with_context(|| path.display().to_string())
         };
         let file = match typed.last("--config").filter(|given| is_opened(given)) {
-            Some(given) => parse_file(Path::new(&given.values[0]))?,
+            Some(given) => parse_file(&env.paths().local(&given.values[0])?)?,
             None => grammar.parse(&CommandLine::default(), 0)?,
         };
         Ok(Self { typed, file, program })

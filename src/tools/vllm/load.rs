@@ -31,8 +31,6 @@ pub struct Launch<'a> {
     pub engine: &'a Engine,
     pub placement: &'a Parallelism,
     pub release: Release,
-    /// Why the release had to be assumed, if it had.
-    pub release_unknown: Option<&'static str>,
     /// The cards come from `--vram`, so their real size is unknown.
     pub assumed: bool,
     pub env: &'a Env,
@@ -42,7 +40,12 @@ pub struct Launch<'a> {
 pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Resolved> {
     let Some(placement) = Parallelism::read(&flags, host)? else { return Ok(Resolved::NoModel) };
 
-    let release = installed.unwrap_or(Release::CAUTIOUS);
+    let release_unknown = match host.executable {
+        None => Some("it is not installed"),
+        Some(_) => installed.is_none().then_some("no vllm-*.dist-info folder was found for the program"),
+    };
+    let stated = host.version.filter(|_| release_unknown.is_some()).map(Release::stated).transpose()?;
+    let release = stated.or(installed).unwrap_or(Release::CAUTIOUS);
     let model = Model::read(&flags, host)?;
     let engine = engine::read(&flags, &model, &placement, release, host.env)?;
     let machine = host.machine()?;
@@ -50,18 +53,14 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
     let workload =
         Paged::new(architecture.clone(), &model.weights, engine.clone(), &placement.gpus, placement.first_rank);
 
-    // A card that `--gpu` names has a bandwidth, and its real size.
-    let assumed = machine.assumed && machine.gpus.iter().any(|gpu| gpu.bandwidth.is_none());
+    // A card that `--gpu` names has a bandwidth. Its size is real, as is that of one that another launch shares.
+    let assumed = machine.assumed && machine.gpus.iter().any(|gpu| gpu.bandwidth.is_none() && gpu.free == gpu.total);
     let launch = Launch {
         flags: &flags,
         model: architecture,
         engine: &engine,
         placement: &placement,
         release,
-        release_unknown: match host.executable {
-            None => Some("vLLM is not installed"),
-            Some(_) => installed.is_none().then_some("no vllm-*.dist-info folder was found for the program"),
-        },
         assumed,
         env: host.env,
     };
@@ -72,6 +71,7 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
     let (layers, gpus) = (asked.gpu_layers, placement.gpus.clone());
     let request = Request { asked, allowed, gpus, ram: machine.ram, workload: Rc::new(workload), layers, rough };
     let mut notes = launch.notes(&request.asked);
+    notes.extend(release_unknown.map(|cause| host.assuming(cause, format!("vLLM {release}"))));
     notes.extend(model.weights.incomplete.map(Note::Incomplete));
     Ok(Resolved::Job(Job {
         loads: request.into(),

@@ -118,7 +118,7 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     match purpose(command) {
         Purpose::Serve(program, skip) => {
             let installed = installed(command, host)?;
-            load::job(Flags::read(command, program, skip)?, installed, host)
+            load::job(Flags::read(command, program, skip, host.env)?, installed, host)
         }
         Purpose::Other(name) => bail!("only a plain `vllm serve` is understood, and not `{name}`"),
         // A flag may hold a secret.
@@ -131,7 +131,9 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
 }
 
 fn installed(command: &CommandLine, host: &Host) -> Result<Option<Release>> {
-    let Some(run) = Run::of(command) else { return Ok(Release::installed(host.executable, host.env)) };
+    let Some(run) = Run::of(command).filter(|_| host.env.paths().is_here()) else {
+        return Ok(Release::installed(host.executable, host.env));
+    };
     if let Some(cause) = run.changes_surroundings(host.env) {
         bail!("with `{cause}`, vLLM may find other files and GPUs; put vramguard after `uv run` and its options");
     }

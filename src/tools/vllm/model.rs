@@ -11,6 +11,7 @@ use crate::env::Env;
 use crate::model::checkpoint::{Architecture, Config, INDEX, ONLY_SHARD, Weights};
 use crate::model::hub::{Hub, Repo};
 use crate::model::source::Source;
+use crate::paths::Located;
 use crate::tools::Host;
 
 pub struct Model {
@@ -20,8 +21,8 @@ pub struct Model {
     pub draft: Option<Weights>,
 }
 
-enum Folder<'a> {
-    Local(&'a Path),
+enum Folder {
+    Local(PathBuf),
     Repo(Repo),
 }
 
@@ -51,12 +52,29 @@ impl Model {
     }
 }
 
-impl<'a> Folder<'a> {
-    fn find(name: &'a OsStr, revision: Option<&str>, flags: &Flags, hub: &Hub, env: &Env) -> Result<Self> {
-        let (path, shown) = (Path::new(name), name.to_string_lossy());
-        if path.exists() {
-            ensure!(path.is_dir(), "{shown}: only a folder with a config.json is understood, and not a single file");
-            return Ok(Self::Local(path));
+impl Folder {
+    fn find(name: &OsStr, revision: Option<&str>, flags: &Flags, hub: &Hub, env: &Env) -> Result<Self> {
+        let shown = name.to_string_lossy();
+        match env.paths().locate(name) {
+            Ok(Located::Path(path)) if path.exists() => {
+                ensure!(
+                    path.is_dir(),
+                    "{shown}: only a folder with a config.json is understood, and not a single file"
+                );
+                return Ok(Self::Local(path));
+            }
+            Ok(Located::Path(path)) if env.paths().mapped(name.as_ref()).is_some() => {
+                bail!("{}: no such folder", path.display())
+            }
+            Ok(Located::Repository(id, below)) => {
+                ensure!(
+                    below.as_os_str().is_empty(),
+                    "{shown}: map this folder itself to a repository, not its parent"
+                );
+                return Ok(Self::Repo(hub.repo(&id, None)?));
+            }
+            Err(unmapped) if shown.starts_with(['/', '.', '~']) => return Err(unmapped),
+            _ => {}
         }
         if let Some((scheme, _)) = shown.split_once("://") {
             bail!("a model in {scheme} storage cannot be read");

@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
+
 use crate::env::Env;
 use crate::files;
 
@@ -72,6 +74,12 @@ impl Release {
         let folders =
             pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.path().join(name)));
         folders.flat_map(entries).find_map(|entry| Self::of_folder(entry.file_name().to_str()?))
+    }
+
+    pub fn stated(version: &str) -> Result<Self> {
+        let mut numbers = version.trim_start_matches('v').split(['.', '-']).map(|number| number.parse().ok());
+        let release = numbers.next().flatten().zip(numbers.next().flatten()).map(|(major, minor)| Self(major, minor));
+        release.with_context(|| format!("`{version}` is not a release of vLLM, such as 0.11.0"))
     }
 
     fn of_folder(name: &str) -> Option<Self> {

@@ -53,7 +53,6 @@ impl Launch<'_> {
             self.placement
                 .distributed
                 .then(|| "only this machine is checked; ranks must agree, so only its share may change".into()),
-            self.release_unknown.map(|why| format!("{why}, so {} is assumed", self.release)),
         ];
         let hint = self.freer_cards().or_else(|| self.more_cards());
         let rejections = mistakes.into_iter().flatten().chain(misspelt).map(Note::Rejected);

@@ -104,7 +104,7 @@ fn a_command_without_a_known_subcommand_is_not_taken_to_load_nothing() {
     cannot check vllm: `./llama-8b` is not a subcommand of vLLM, such as `serve`
     cannot check vllm: it does not start with a subcommand of vLLM, such as `serve`
     cannot check vllm: only a plain `vllm serve` is understood, and not `bench`
-    cannot check docker: `run` is not a subcommand of vLLM, such as `serve`
+    cannot check vllm: its image is built for a GPU, and it is given none
     cannot check uv: `run` is not a subcommand of vLLM, such as `serve`
     cannot check start.sh: it does not start with a subcommand of vLLM, such as `serve`
     ");

@@ -7,6 +7,7 @@ mod write;
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -75,7 +76,8 @@ fn router(
     host: &Host,
 ) -> Result<Router> {
     ensure!(build.engine().presets_have_shared_section, "the router of a build before 7880 cannot be planned");
-    let named = args.value(Role::ModelsPreset).map(|path| Source::File(path.into()));
+    let named =
+        args.value(Role::ModelsPreset).map(|path| host.env.paths().local(path).map(Source::File)).transpose()?;
     let preset = repository_preset.or(named.as_ref()).map(Preset::read).transpose()?.unwrap_or_default();
     let mut listed = list(args, &build, &preset, host)?;
     // One VRAMGUARD_MODEL may serve Ollama too, so names that are all strangers here choose nothing.
@@ -155,10 +157,20 @@ fn list(args: &Args, build: &Build, preset: &Preset, host: &Host) -> Result<BTre
     }
     hide_duplicates(&mut models, build, preset);
     if let Some(folder) = args.value(Role::ModelsDir) {
-        for model in folder::models(folder.as_ref(), build.engine().router_finds_drafts)? {
-            let [projector, draft] = [&model.projector, &model.draft].map(|file| file.as_ref().map(|f| f.as_os_str()));
-            let files =
-                [(Role::Model, Some(model.file.as_os_str())), (Role::Projector, projector), (Role::Draft, draft)];
+        let local = host.env.paths().local(folder)?;
+        // Each file is named as the router would name it.
+        let named = |file: &PathBuf| match file.strip_prefix(&local) {
+            Ok(below) if local.as_os_str() != folder => Path::new(folder).join(below).into_os_string(),
+            _ => file.clone().into_os_string(),
+        };
+        for model in folder::models(&local, build.engine().router_finds_drafts)? {
+            let [file, projector, draft] =
+                [Some(&model.file), model.projector.as_ref(), model.draft.as_ref()].map(|file| file.map(named));
+            let files = [
+                (Role::Model, file.as_deref()),
+                (Role::Projector, projector.as_deref()),
+                (Role::Draft, draft.as_deref()),
+            ];
             models.extend([found(model.name, &files)]);
         }
     }

@@ -90,7 +90,8 @@ impl Store {
             .map(PathBuf::from)
             .or_else(|| env.path(variables::MODELS).filter(|path| path.to_str().is_none()));
         let root = named.or_else(|| Some(env.home()?.join(".ollama/models")));
-        Ok(Self { root: root.context("neither OLLAMA_MODELS nor HOME says where the models are")? })
+        let root = root.context("neither OLLAMA_MODELS nor HOME says where the models are")?;
+        Ok(Self { root: env.paths().local(root)? })
     }
 
     /// In order of name. A store that does not exist yet is empty.
