@@ -18,9 +18,9 @@ REWRITES = {
     "split": ("--vram 23G,7G", "-m qwen3-32b-Q4_K_M.gguf -c 8192 -ngl 99 -ts 1,1"),
     "experts": ("--vram 8G", "-m qwen3-30b-a3b-Q4_K_M.gguf -c 8192 -ngl 99"),
     "batch": ("--vram 7G", "-m llama-3.1-8b-Q4_K_M.gguf -c 8192 -ngl 99 -b 8192 -ub 8192"),
-    "projector": ("--vram 9.5G", "-m gemma-3-12b-Q4_K_M.gguf --mmproj mmproj-gemma-3-12b-F16.gguf -c 8192 -ngl 99"),
+    "projector": ("--vram 9G", "-m gemma-3-12b-Q4_K_M.gguf --mmproj mmproj-gemma-3-12b-F16.gguf -c 8192 -ngl 99"),
     "slots": ("--vram 7G", "-m llama-3.1-8b-Q4_K_M.gguf -c 65536 -np 8 -ngl 99"),
-    "layers": ("--vram 8G", "-m qwen3-32b-Q4_K_M.gguf -c 8192 -ngl 99"),
+    "layers": ("--vram 4G", "-m qwen3-32b-Q4_K_M.gguf -c 8192 -ngl 99"),
     "kv-place": ("--vram 7G --keep layers,ctx", "-m llama-3.1-8b-Q4_K_M.gguf -c 131072 -ngl 99"),
 }
 
