@@ -104,6 +104,7 @@ impl Report {
             changes: judged.map(changes::of).unwrap_or_default(),
             notes: match judged {
                 Some(judged) => summary::notes(judged, Occasion::Check).map(summary::label).collect(),
+                None if typed.name().is_empty() => summary::lines("it", judgement, Occasion::Check),
                 None => summary::lines(typed.name(), judgement, Occasion::Check),
             },
             command: command.words().map(text).collect(),
