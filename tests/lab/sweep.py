@@ -83,7 +83,7 @@ def report(case: Case, guard: list[str], env: dict[str, str]) -> Any:
 
 
 def fault(case: Case, planned: dict[str, Any], result: dict[str, Any]) -> str | None:
-    if result["outcome"] != trial.SERVED:
+    if result["outcome"] not in (trial.SERVED, "loaded"):
         return f"{result['outcome']}: {trial.last_error(result['log'])}"
     if planned["gpu_layers"] not in (None, int(result["layers"].split("/")[0])):
         return f"reported {planned['gpu_layers']} layers, ran {result['layers']}"
@@ -130,7 +130,9 @@ def sweep(binary: str, seeds: range) -> Counter[str]:
                     # Both margins often give the same command, which need run only once.
                     if (final := shlex.join(said["command"])) not in results:
                         words = [*guard, *case.command.words(), "--no-warmup", "-t", "1"]
-                        results[final] = trial.run(words, case.cards, case.holds, seconds=300, env=env)
+                        # A draft on the CPU would really compute the prompt, so such a plan is only loaded.
+                        fill = all(change["setting"] != "draft" for change in said["changes"])
+                        results[final] = trial.run(words, case.cards, case.holds, fill, seconds=300, env=env)
                     problem = fault(case, said["planned"], results[final])
                 outcome = "failed" if problem else said["verdict"]
                 tally[outcome] += 1
