@@ -1,4 +1,4 @@
-//! Reading files that strangers made, and writing ours.
+//! Reading untrusted files, and writing our own.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};

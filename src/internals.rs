@@ -25,5 +25,5 @@ pub use crate::tools::kobold::flags::grammar as kobold_grammar;
 pub use crate::tools::kobold::release::Release as KoboldRelease;
 pub use crate::tools::llama::args::Args as LlamaArgs;
 pub use crate::tools::llama::build::Build as LlamaBuild;
-pub use crate::tools::lm_studio::library::{Entry as LmsEntry, listed as lms_listing};
+pub use crate::tools::lm_studio::library::{ListedModel as LmsEntry, listed as lms_listing};
 pub use crate::tools::{TOOLS, Tool};

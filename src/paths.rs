@@ -50,7 +50,7 @@ impl Paths {
         )
     }
 
-    /// For what no repository can stand in for.
+    /// The same for a file that must be local, and so cannot be mapped to a repository.
     pub fn local(&self, name: impl AsRef<OsStr>) -> Result<PathBuf> {
         match self.locate(name.as_ref())? {
             Located::Path(path) => Ok(path),

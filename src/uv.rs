@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::command::CommandLine;
 use crate::env::Env;
 
-/// Any other option is taken for a switch. If it is none, its value is taken for the program, which is then no tool.
+/// uv's options that take a value. If one is missing here, its value is read as the program, and no tool is recognised.
 const WITH_VALUE: &str = "--allow-insecure-host --cache-dir --color --config-file --config-setting -C
     --config-settings-package --default-index --directory --env-file --exclude-newer --exclude-newer-package --extra
     --extra-index-url --find-links -f --fork-strategy --group --index --index-strategy --index-url -i

@@ -47,7 +47,7 @@ pub enum Subcommand {
 }
 
 pub fn grammar() -> Command {
-    ending_in(|command| {
+    grammar_with(|command| {
         let words = Arg::new("command").value_name("TOOL").value_parser(value_parser!(OsString));
         // `check` may be given files instead, and also by a variable or the config.
         let words = words.num_args(1..).trailing_var_arg(true).required(command.get_name() != "check");
@@ -58,15 +58,15 @@ pub fn grammar() -> Command {
 /// Offers the tools' names as words, where the real grammar takes any.
 pub fn grammar_for_completions() -> Command {
     let tool = |name| Command::new(name).about("Run under vramguard").disable_help_flag(true);
-    ending_in(|command| command.subcommands(TOOLS.map(|known| tool(known.name)))).disable_help_subcommand(true)
+    grammar_with(|command| command.subcommands(TOOLS.map(|known| tool(known.name)))).disable_help_subcommand(true)
 }
 
 /// `with_tool` adds the tool's command line to each command that takes one.
-fn ending_in(with_tool: impl Fn(Command) -> Command) -> Command {
+fn grammar_with(with_tool: impl Fn(Command) -> Command) -> Command {
     let dry_run = Arg::new("dry-run").long("dry-run").action(ArgAction::SetTrue);
     let root = Command::new("vramguard").arg(dry_run.help("Print the final command instead of running it"));
     let hide = |command: Command, name| command.mut_arg(name, |arg| arg.hide(true));
-    // As a shell's pattern and pre-commit give them.
+    // Shell patterns and pre-commit put several files after one `--file`.
     let several = |files: Arg| files.num_args(1..).value_hint(ValueHint::FilePath);
     let root = <Subcommand as clap::Subcommand>::augment_subcommands(root).mut_subcommands(|command| {
         match command.get_name() {

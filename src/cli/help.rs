@@ -12,17 +12,17 @@ A command that fits, or that cannot be judged, runs as typed.
 Everything after TOOL belongs to the tool.";
 
 /// A heading, and terms with their meanings.
-type Section = (&'static str, &'static [(&'static str, &'static str)]);
+type HelpSection = (&'static str, &'static [(&'static str, &'static str)]);
 
-pub const SECTIONS: [Section; 4] = [
+pub const SECTIONS: [HelpSection; 4] = [
     (
         "Examples",
         &[
             ("vramguard llama-server -m model.gguf -c 32768", "Fit the command to the free VRAM, and run it"),
             ("vramguard --keep ctx --dry-run koboldcpp model.gguf", "Print what would run if the context must stay"),
             ("vramguard check --vram 24G vllm serve Qwen/Qwen3-8B", "Get a verdict with no GPU, tool or weights"),
-            ("vramguard fit ~/models", "See which models fit, and at what context"),
             ("vramguard check --gpu l4 --file compose.yaml", "The same for each launch in a deployment file"),
+            ("vramguard fit ~/models", "See which models fit, and at what context"),
             ("eval \"$(vramguard init bash)\"", "In ~/.bashrc: guard the tools under their own names"),
         ],
     ),
@@ -55,11 +55,11 @@ pub const SECTIONS: [Section; 4] = [
 ];
 
 /// Sections as `--help` shows them.
-pub fn render(sections: &[Section]) -> String {
+pub fn render(sections: &[HelpSection]) -> String {
     let styles = Styles::default();
     let (header, literal) = (styles.get_header(), styles.get_literal());
     let entry = |(term, meaning): &(&str, &str)| format!("\n  {literal}{term}{literal:#}\n      {meaning}");
-    let section = |(heading, entries): &Section| {
+    let section = |(heading, entries): &HelpSection| {
         format!("{header}{heading}:{header:#}{}", entries.iter().map(entry).collect::<String>())
     };
     sections.iter().map(section).collect::<Vec<_>>().join("\n\n")

@@ -19,13 +19,13 @@ use crate::commands::{check, fit, forget, init, launch, shims, status, systemd, 
 use crate::env::Env;
 use crate::guard::Guard;
 use crate::launch::{Failure, Status, keeper};
-use crate::options::{Loss, Problem, Sources, values};
+use crate::options::{Ignored, Problem, Sources, values};
 use crate::terminal::{self, BOLD, say};
 use crate::tools::Tool;
 
 const WRONG_USAGE: u8 = 2;
 
-/// Never by `exit`, which waits for ever on a driver that hung while it was being loaded.
+/// Ends the process with `_exit`, since `exit` would wait for ever on a driver that hung while it was being loaded.
 pub fn main() -> ! {
     let status = dispatch();
     let _ = std::io::stdout().flush();
@@ -81,15 +81,15 @@ fn is_subcommand(word: &OsString) -> bool {
 
 /// The line did not parse, so whichever comes first, a subcommand or a tool, shows what it was meant to be.
 fn usage_status(argv: &[OsString]) -> u8 {
-    let telling = argv.iter().skip(1).find(|word| is_subcommand(word) || is_tool(&CommandLine::new([word])));
-    if telling.is_some_and(is_subcommand) { WRONG_USAGE } else { Failure::REFUSED }
+    let first_known = argv.iter().skip(1).find(|word| is_subcommand(word) || is_tool(&CommandLine::new([word])));
+    if first_known.is_some_and(is_subcommand) { WRONG_USAGE } else { Failure::REFUSED }
 }
 
 fn launch(typed: CommandLine, sources: impl FnOnce() -> Sources, env: &Env) -> ExitCode {
     if is_off(env) {
         return launch::bypass(&typed, env);
     }
-    let sources = forgiving(sources());
+    let sources = warn_of_problems(sources());
     let guard = Guard::new(typed, &sources, env);
     let status = launch::run(&guard);
     if guard.tool.is_none() && guard.executable.is_none() {
@@ -113,20 +113,20 @@ fn is_off(env: &Env) -> bool {
 }
 
 /// A mistake in a variable or the config must not keep a server from starting.
-fn forgiving(sources: Sources) -> Sources {
-    for Problem { text, loss } in &sources.problems {
-        let ignored = match loss {
-            Loss::Itself => "ignored",
-            Loss::Section => "the whole section is ignored",
-            Loss::File => "the whole file is ignored",
+fn warn_of_problems(sources: Sources) -> Sources {
+    for Problem { text, ignored } in &sources.problems {
+        let ignored = match ignored {
+            Ignored::Value => "ignored",
+            Ignored::Section => "the whole section is ignored",
+            Ignored::File => "the whole file is ignored",
         };
         say(format_args!("warning: {text} ({ignored})"));
     }
     sources
 }
 
-/// Where no server is at stake, a result from half a config would only mislead.
-fn strictly(sources: Sources, run: impl FnOnce(&Sources) -> Result<ExitCode>) -> Result<ExitCode> {
+/// A command that starts no server refuses a faulty config, since a result from half of it would mislead.
+fn unless_problems(sources: Sources, run: impl FnOnce(&Sources) -> Result<ExitCode>) -> Result<ExitCode> {
     sources.problems.iter().for_each(|problem| say(&problem.text));
     if sources.problems.is_empty() { run(&sources) } else { Ok(ExitCode::from(WRONG_USAGE)) }
 }
@@ -143,7 +143,7 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
                 terminal::print_bytes(&[typed.shell_line().as_slice(), b"\n"].concat());
                 ExitCode::SUCCESS
             }
-            true => check::dry_run(&Guard::new(typed, &forgiving(sources()), env)),
+            true => check::dry_run(&Guard::new(typed, &warn_of_problems(sources()), env)),
             false => launch(typed, sources, env),
         });
     };
@@ -152,7 +152,7 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
         return Ok(ExitCode::from(WRONG_USAGE));
     }
     match Subcommand::from_arg_matches(matches)? {
-        Subcommand::Check { format } => strictly(sources(), |sources| {
+        Subcommand::Check { format } => unless_problems(sources(), |sources| {
             let (files, has_command) = (sources.resolve(None, &[]).files, !typed.program.is_empty());
             let has_typed_file = levels().any(|level| level.try_contains_id("file").unwrap_or(false));
             Ok(match has_command {
@@ -166,12 +166,14 @@ fn run(matches: &ArgMatches, argv: &[OsString], env: &Env) -> Result<ExitCode> {
         }),
         Subcommand::Systemd => {
             let own_args = own_args(&argv[1..argv.len() - typed.words().count()], name);
-            strictly(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))
+            unless_problems(sources(), |sources| systemd::run(&Guard::new(typed, sources, env), &own_args))
         }
-        Subcommand::Fit(args) => strictly(sources(), |sources| Ok(fit::run(&args, sources, env))),
+        Subcommand::Fit(args) => unless_problems(sources(), |sources| Ok(fit::run(&args, sources, env))),
         Subcommand::Status(args) => Ok(status::run(&args, env)),
         Subcommand::Forget(args) => forget::run(&args, env),
-        Subcommand::Watch(args) => strictly(sources(), |sources| watch::run(&args, &sources.resolve(None, &[]), env)),
+        Subcommand::Watch(args) => {
+            unless_problems(sources(), |sources| watch::run(&args, &sources.resolve(None, &[]), env))
+        }
         Subcommand::Init { shell } => init::run(shell, grammar_for_completions(), env),
         Subcommand::Shims(args) => shims::run(&args, env),
         Subcommand::Man => man::run(grammar()),

@@ -4,7 +4,7 @@ use crate::machine::{Backend, Gpu};
 use crate::size::{KIB, MIB};
 
 /// For a card of unknown size: above the largest context reported, 555 MiB on an RTX PRO 6000.
-const DEAREST_CUDA_CONTEXT: u64 = 640 * MIB;
+const LARGEST_CUDA_CONTEXT: u64 = 640 * MIB;
 /// Users report 158 to 202 MiB before a model loads.
 const ROCM_CONTEXT: u64 = 208 * MIB;
 /// What is left of the 238 and 251 MiB that were reported on an RTX 3090 and an L4, once `LOADED` is taken off.
@@ -16,7 +16,7 @@ const LOADED: u64 = 192 * MIB;
 /// The bare driver context: what a tool already misses when it first reads the free memory.
 pub fn context(gpu: &Gpu) -> u64 {
     match gpu.backend() {
-        Backend::Cuda => gpu.multiprocessors.map_or(DEAREST_CUDA_CONTEXT, |count| cuda_context(count, gpu.capability)),
+        Backend::Cuda => gpu.multiprocessors.map_or(LARGEST_CUDA_CONTEXT, |count| cuda_context(count, gpu.capability)),
         Backend::Rocm => ROCM_CONTEXT,
         Backend::Vulkan => VULKAN_CONTEXT,
         Backend::Metal => 0,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::drm::{self, Client, Node};
+use super::drm::{self, DrmClient, RenderNode};
 use super::sensor::Driver;
 use super::{Card, Gpu, Ram, Vendor};
 use crate::os::root::{self, Root};
@@ -17,14 +17,14 @@ impl Driver for Amd {
         let nodes: Vec<_> = drm::nodes(root).filter(|node| node.driver == "amdgpu").collect();
         // The search for holders visits every process.
         let clients = if nodes.is_empty() { Vec::new() } else { drm::clients(root) };
-        let read = |node: &Node| {
+        let read = |node: &RenderNode| {
             read_card(node, &clients, root, ram).with_context(|| format!("cannot read the AMD GPU at {}", node.pci))
         };
         nodes.iter().map(read).collect()
     }
 }
 
-fn read_card(node: &Node, clients: &[Client], root: &Root, ram: Option<Ram>) -> Result<Gpu> {
+fn read_card(node: &RenderNode, clients: &[DrmClient], root: &Root, ram: Option<Ram>) -> Result<Gpu> {
     let figure = |name: &str| {
         let file = format!("mem_info_{name}");
         root::number(node.device.join(&file)).with_context(|| format!("its {file} is missing or holds no number"))
@@ -63,7 +63,7 @@ fn is_apu(device: &Path, vram: u64) -> bool {
     vram <= GIB || root::names(&sensors).any(has_northbridge)
 }
 
-/// Server cards know their name. Others are in libdrm's table, by device and revision.
+/// Server cards have their name in sysfs. Others are in libdrm's table, by device and revision.
 fn name(device: &Path, root: &Root) -> Option<String> {
     let listed = || {
         let id = |file| Some(root::text(device.join(file))?.trim_start_matches("0x").to_ascii_uppercase());

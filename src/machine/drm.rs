@@ -10,7 +10,7 @@ use super::{Gpu, Holder, Ram};
 use crate::os::root::{self, Root};
 
 /// A GPU that programs here can open. A container sees its host's `/sys`, but only its own `/dev`.
-pub struct Node {
+pub struct RenderNode {
     pub minor: u64,
     pub driver: String,
     pub pci: String,
@@ -18,36 +18,38 @@ pub struct Node {
     pub device: PathBuf,
 }
 
-pub fn nodes(root: &Root) -> impl Iterator<Item = Node> {
+pub fn nodes(root: &Root) -> impl Iterator<Item = RenderNode> {
     root::names(root.join("dev/dri")).filter_map(|name| {
         let minor = name.strip_prefix("renderD")?.parse().ok()?;
         let device = root.join(format!("sys/class/drm/{name}/device"));
         let uevent = root::text(device.join("uevent"))?;
         let field = |key| uevent.lines().find_map(|line| line.strip_prefix(key)).map(str::to_owned);
-        Some(Node { minor, driver: field("DRIVER=")?, pci: field("PCI_SLOT_NAME=")?, device })
+        Some(RenderNode { minor, driver: field("DRIVER=")?, pci: field("PCI_SLOT_NAME=")?, device })
     })
 }
 
 /// One open handle on a GPU, as `fdinfo` describes it.
-pub struct Client {
+pub struct DrmClient {
     pid: u32,
     record: String,
 }
 
 /// Only root may look at other users' processes.
-pub fn clients(root: &Root) -> Vec<Client> {
+pub fn clients(root: &Root) -> Vec<DrmClient> {
     let pids: BTreeSet<u32> = root.pids().collect();
-    let of_process = |pid| root.open_files(pid, "/dev/dri").into_iter().map(move |record| Client { pid, record });
+    let of_process = |pid| root.open_files(pid, "/dev/dri").into_iter().map(move |record| DrmClient { pid, record });
     pids.into_iter().flat_map(of_process).collect()
 }
 
 /// Who holds memory in one `region`, such as `vram`, of the GPU at `pci`.
-pub fn holders(root: &Root, clients: &[Client], pci: &str, region: &str) -> Vec<Holder> {
+pub fn holders(root: &Root, clients: &[DrmClient], pci: &str, region: &str) -> Vec<Holder> {
     // Older kernels have only the second.
     let keys = [format!("drm-resident-{region}"), format!("drm-memory-{region}")];
     let mut counted = BTreeSet::new();
     let mut held = BTreeMap::<u32, u64>::new();
-    for Client { pid, record } in clients.iter().filter(|client| root::value(&client.record, "drm-pdev") == Some(pci)) {
+    for DrmClient { pid, record } in
+        clients.iter().filter(|client| root::value(&client.record, "drm-pdev") == Some(pci))
+    {
         let bytes = keys.iter().find_map(|key| root::amount(record, key)).unwrap_or(0);
         // A handle that was duplicated or inherited shows the same memory again.
         if bytes > 0 && root::value(record, "drm-client-id").is_none_or(|id| counted.insert(id)) {
@@ -63,7 +65,7 @@ pub struct Unreadable;
 
 impl Driver for Unreadable {
     fn gpus(&mut self, root: &Root, _: Option<Ram>) -> Result<Vec<Gpu>> {
-        for Node { driver, pci, .. } in nodes(root) {
+        for RenderNode { driver, pci, .. } in nodes(root) {
             let make = match driver.as_str() {
                 // Intel's integrated graphics sit on bus 0 and use RAM, which is planned for.
                 "i915" | "xe" if !pci.starts_with("0000:00:") => "Intel",

@@ -148,12 +148,12 @@ pub fn ram_kills(env: &Env) -> Option<u64> {
 }
 
 impl Gpu {
-    /// A recent NVIDIA card. With no count of multiprocessors, it is charged the dearest runtime.
+    /// A recent NVIDIA card. With no count of multiprocessors, it is charged the largest runtime allowance.
     pub fn of_size(free: u64) -> Self {
         Self { name: "GPU".into(), total: free, free, capability: Some(89), ..Self::default() }
     }
 
-    /// Whoever states a card means one that the build can use.
+    /// A card from `--vram` or `--gpu` is taken to be one that the build can use.
     fn assumed_for(&self, backends: &[Backend]) -> Self {
         match backends {
             _ if backends.contains(&self.backend()) => self.clone(),

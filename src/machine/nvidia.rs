@@ -12,7 +12,7 @@ use super::sensor::Driver;
 use super::{Card, Gpu, Holder, Ram, Vendor};
 use crate::os::Root;
 
-/// Windows lends WSL2 its GPUs, of any make, through this.
+/// The device through which WSL2 reaches Windows' GPUs, of any make.
 pub const WSL_DEVICE: &str = "dev/dxg";
 /// Any of these means that programs can reach a GPU: a card, a Jetson's, or Windows'.
 const DEVICES: [&str; 3] = ["dev/nvidiactl", "dev/nvmap", WSL_DEVICE];

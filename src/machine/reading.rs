@@ -15,7 +15,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `read` is called at most once, and must end of its own accord.
+    /// `read` is called at most once, and must return without being cancelled.
     pub fn new(read: impl Fn() -> Result<Machine> + Send + Sync + 'static) -> Self {
         Self { read: Arc::new(read), thread: Cell::new(None), result: OnceCell::new() }
     }

@@ -13,7 +13,7 @@ const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 const HIP: &str = "HIP_VISIBLE_DEVICES";
 const VULKAN: &str = "GGML_VK_VISIBLE_DEVICES";
 
-/// For a build whose backends are not known, the variables that the user set tell. Else NVIDIA's is the likeliest.
+/// For a build whose backends are not known: inferred from the device variables that are set, or else CUDA.
 pub fn likely_backend(all: &[Gpu], env: &Env) -> Backend {
     let has = |vendor| all.iter().any(|gpu| gpu.vendor == vendor);
     let names = |variable| env.text(variable).is_some();
@@ -48,10 +48,10 @@ pub fn gpus(all: &[Gpu], backends: &[Backend], env: &Env, order: Order) -> Vec<G
     seen
 }
 
-/// An empty list, `-1` and the like are the usual ways to ask for no GPU. A number that names none is a slip.
+/// An empty list, `-1` and the like are the usual ways to ask for no GPU. A number that matches none is a mistake.
 pub fn hidden_note(all: &[Gpu], env: &Env) -> Option<Note> {
-    let is_slip = |list: &&str| list.starts_with(|c: char| c.is_ascii_digit()) || list.starts_with("GPU-");
-    let set = |variable| Some((variable, env.text(variable).filter(is_slip)?));
+    let names_a_gpu = |list: &&str| list.starts_with(|c: char| c.is_ascii_digit()) || list.starts_with("GPU-");
+    let set = |variable| Some((variable, env.text(variable).filter(names_a_gpu)?));
     let (variable, list) = [CUDA, HIP, ROCR, VULKAN].into_iter().find_map(set)?;
     (!all.is_empty() && gpus(all, &[likely_backend(all, env)], env, Order::Driver).is_empty())
         .then(|| Note::Warning(format!("{variable}={list} hides every GPU; the first is number 0")))

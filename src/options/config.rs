@@ -1,4 +1,4 @@
-//! The config file. A wrong key costs only itself: it is reported, and the rest applies.
+//! The config file. A wrong key is reported and ignored, and the rest applies.
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use serde::de::IntoDeserializer;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Assignment, Loss, Options, Problem, SETTINGS, Shape, values};
+use super::{Assignment, Ignored, Options, Problem, SETTINGS, Shape, values};
 use crate::model::file_name::gguf_stem;
 use crate::size::MIB;
 use crate::{files, watch};
@@ -17,7 +17,7 @@ use crate::{files, watch};
 const SIZE_LIMIT: u64 = MIB;
 const MAX_PROBLEMS: usize = 10;
 /// These are needed to find the model, so a model's section comes too late for them.
-const BEFORE_THE_MODEL: [&str; 8] = ["tool", "tool-version", "model", "num-ctx", "gpu", "vram", "ram", "measure"];
+const NOT_PER_MODEL: [&str; 8] = ["tool", "tool-version", "model", "num-ctx", "gpu", "vram", "ram", "measure"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -46,9 +46,10 @@ impl Config {
     pub fn read(file: &Path, home: Option<&Path>) -> Self {
         match files::read_text(file, SIZE_LIMIT) {
             Ok(text) => Self::parse(&text, file, home),
-            Err(error) => {
-                Self { problems: vec![Problem { text: format!("{error:#}"), loss: Loss::File }], ..Self::default() }
-            }
+            Err(error) => Self {
+                problems: vec![Problem { text: format!("{error:#}"), ignored: Ignored::File }],
+                ..Self::default()
+            },
         }
     }
 
@@ -56,7 +57,7 @@ impl Config {
         let mut parser = Parser { text, file, home, config: Self::default() };
         match DeTable::parse(text) {
             Ok(table) => parser.config.defaults = parser.section(table.get_ref(), Scope::Top),
-            Err(error) => parser.report(error.span().unwrap_or_default().start, error.message(), Loss::File),
+            Err(error) => parser.report(error.span().unwrap_or_default().start, error.message(), Ignored::File),
         }
         parser.config
     }
@@ -82,10 +83,12 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    fn report(&mut self, offset: usize, problem: impl Display, loss: Loss) {
+    fn report(&mut self, offset: usize, problem: impl Display, ignored: Ignored) {
         if self.config.problems.len() < MAX_PROBLEMS {
             let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-            self.config.problems.push(Problem { text: format!("{}:{line}: {problem:#}", self.file.display()), loss });
+            self.config
+                .problems
+                .push(Problem { text: format!("{}:{line}: {problem:#}", self.file.display()), ignored });
         }
     }
 
@@ -95,8 +98,8 @@ impl Parser<'_> {
         entries.sort_by_key(|(key, _)| key.span().start);
         for (key, value) in entries {
             if let Err(error) = visit(self, key.get_ref(), value) {
-                let loss = if value.get_ref().is_table() { Loss::Section } else { Loss::Itself };
-                self.report(key.span().start, error, loss);
+                let ignored = if value.get_ref().is_table() { Ignored::Section } else { Ignored::Value };
+                self.report(key.span().start, error, ignored);
             }
         }
     }
@@ -139,7 +142,7 @@ impl Parser<'_> {
                 self.config.watch = watch;
             }
             Err(error) => {
-                self.report(error.span().unwrap_or(value.span()).start, reworded(error.message()), Loss::Section)
+                self.report(error.span().unwrap_or(value.span()).start, reworded(error.message()), Ignored::Section)
             }
         }
     }
@@ -160,13 +163,15 @@ impl Parser<'_> {
 
 fn assignment(key: &str, value: &DeValue, scope: Scope) -> Result<Assignment> {
     let name = key.replace('_', "-");
-    let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) else { bail!(stray(key, value, scope)) };
+    let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) else {
+        bail!(misplaced_key(key, value, scope))
+    };
     match scope {
         Scope::Tool if name == "tool" => bail!("`tool` belongs before the first section"),
         Scope::Tool | Scope::Model if name == "file" || name == "map" => {
             bail!("`{key}` belongs before the first section")
         }
-        Scope::Model if BEFORE_THE_MODEL.contains(&setting.name) => bail!("`{key}` cannot be set for one model"),
+        Scope::Model if NOT_PER_MODEL.contains(&setting.name) => bail!("`{key}` cannot be set for one model"),
         _ => {}
     }
     let text = match (value, setting.shape) {
@@ -190,7 +195,7 @@ fn scalar(value: &DeValue) -> Result<String> {
 }
 
 /// What to say about a key that does not belong in `scope`.
-fn stray(key: &str, value: &DeValue, scope: Scope) -> String {
+fn misplaced_key(key: &str, value: &DeValue, scope: Scope) -> String {
     let own: &[&str] = match scope {
         Scope::Top if values::tool(key).is_ok() => return format!("write this section as [tools.{key}]"),
         Scope::Model if value.is_table() => return r#"put a name with a dot in quotes: [models."NAME"]"#.into(),

@@ -96,13 +96,13 @@ pub struct Sources {
 #[derive(Clone, Debug)]
 pub struct Problem {
     pub text: String,
-    pub loss: Loss,
+    pub ignored: Ignored,
 }
 
 /// What is left out because of a problem.
 #[derive(Clone, Copy, Debug)]
-pub enum Loss {
-    Itself,
+pub enum Ignored {
+    Value,
     Section,
     File,
 }
@@ -119,7 +119,7 @@ impl Sources {
             match setting.assign(&value.to_string_lossy()) {
                 Ok(assignment) => sources.overrides.push(assignment),
                 Err(error) => {
-                    sources.problems.push(Problem { text: format!("{variable}: {error:#}"), loss: Loss::Itself })
+                    sources.problems.push(Problem { text: format!("{variable}: {error:#}"), ignored: Ignored::Value })
                 }
             }
         }

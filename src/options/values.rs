@@ -11,7 +11,7 @@ use crate::tools::TOOLS;
 
 const MAX_MARGIN: f64 = 10.0;
 const MAX_GPUS: usize = 64;
-/// Above any RAM, and below the MT/s that could be mistaken for it.
+/// Above any RAM's bandwidth, and low enough to refuse a rate in MT/s, such as 6000.
 const MAX_GB_PER_SECOND: f64 = 1500.0;
 const CACHE_FLOORS: [CacheType; 3] = [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0];
 
@@ -85,7 +85,7 @@ pub fn cards(text: &str) -> Result<Vec<Gpu>> {
 fn each_gpu<T: Clone>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
     let mut all = Vec::new();
     for item in text.split(',').map(str::trim) {
-        // No count has four digits, as the start of `7900xtx` has.
+        // A count has at most three digits, so that `7900xtx` stays a name.
         let counted = item.split_once(['x', 'X', '×']).filter(|(count, _)| count.trim().len() < 4);
         let counted = counted.and_then(|(count, rest)| Some((count.trim().parse().ok()?, rest.trim())));
         let (count, name) = counted.unwrap_or((1, item));
@@ -141,15 +141,15 @@ fn not_among(text: &str, names: &[String]) -> anyhow::Error {
 
 /// The name that `word` was most likely meant to be, if any is close.
 pub fn nearest<'a>(word: &str, names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    const ALIKE: f64 = 0.8;
-    const TELLING_START: usize = 3;
+    const MIN_SIMILARITY: f64 = 0.8;
+    const MIN_SHARED_PREFIX: usize = 3;
     let word = word.to_lowercase();
     // A shared start comes first, or `llama` would be nearer to `ollama` than to `llama-server`.
     let likeness = |name: &str| {
         let start = word.chars().zip(name.chars()).take_while(|(a, b)| a == b).count();
-        (if start >= TELLING_START { start } else { 0 }, strsim::jaro(&word, name))
+        (if start >= MIN_SHARED_PREFIX { start } else { 0 }, strsim::jaro(&word, name))
     };
-    let close = names.map(|name| (likeness(name), name)).filter(|&(likeness, _)| likeness >= (0, ALIKE));
+    let close = names.map(|name| (likeness(name), name)).filter(|&(likeness, _)| likeness >= (0, MIN_SIMILARITY));
     close.max_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(_, name)| name)
 }
 

@@ -23,7 +23,7 @@ impl Root {
         env.path("VRAMGUARD_SYSTEM_ROOT").map_or_else(Self::own, Self)
     }
 
-    /// Whatever the variable says: our own pids mean nothing in another tree.
+    /// The real `/`, whatever the variable says, since our own pids mean nothing in another tree.
     pub fn own() -> Self {
         Self("/".into())
     }

@@ -13,13 +13,13 @@ use crate::env::Env;
 /// Starts the name of the folder under `/run` that systemd makes for a service of ours. Every user can read it.
 pub const SERVICE_FOLDER_PREFIX: &str = "vramguard-";
 
-/// That of this process, if it is such a service.
+/// This process's service folder, if it runs as such a service.
 pub fn own_service_folder(env: &Env) -> Option<PathBuf> {
     let is_ours = |folder: &PathBuf| folder.file_name().is_some_and(|name| is_service_folder(&name.to_string_lossy()));
     std::env::split_paths(env.get("RUNTIME_DIRECTORY")?).find(is_ours)
 }
 
-/// Those of all services. Only root can make one.
+/// The folders of all such services. Only root can make one.
 pub fn service_folders(env: &Env) -> Vec<PathBuf> {
     let run = Root::new(env).join("run");
     root::names(&run).filter(|name| is_service_folder(name)).map(|name| run.join(name)).collect()
@@ -38,7 +38,7 @@ pub fn runtime_folders(env: &Env) -> Vec<PathBuf> {
     candidates(env).filter(|folder| is_ours(folder.symlink_metadata())).collect()
 }
 
-/// The one to write in.
+/// The folder to write in, made if need be.
 pub fn make_runtime_folder(env: &Env) -> Option<PathBuf> {
     let _ = candidates(env).next().map(|folder| DirBuilder::new().mode(0o700).create(folder));
     runtime_folders(env).into_iter().next()

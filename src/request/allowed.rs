@@ -13,14 +13,14 @@ pub struct AllowedChanges {
     pub useful_context: Option<u64>,
     /// The most that one request gets, however long the context is.
     pub longest_request: Option<u64>,
-    /// The command itself asks for no less.
+    /// The tool accepts no shorter context with this command.
     pub least_context: u64,
     /// The longest context that can be written, where a longer one can be asked for in another way.
     pub most_written_context: Option<u64>,
     /// The tool takes the longest context that fits, up to the one asked for.
     pub finds_own_context: bool,
     pub slots: Option<Origin>,
-    /// A default of hundreds of slots falls this far as soon as a default context has.
+    /// A default of hundreds of slots may be lowered to this, once a default context has been shortened.
     pub ample_slots: Option<u32>,
     /// The smaller cache types that work here, largest first.
     pub caches: Vec<CacheType>,
@@ -44,14 +44,14 @@ pub struct AllowedChanges {
     pub offload_gib: u32,
     /// The GPUs that can be left out.
     pub optional_gpus: GpuSet,
-    /// These limits are the tool's defaults, and can be lowered.
+    /// The prompt cache's size and the number of checkpoints are the tool's defaults, and can be lowered.
     pub prompt_cache: bool,
     pub checkpoints: bool,
     pub share: Option<ShareLimits>,
     pub fitter: Option<Fitter>,
 }
 
-/// Nobody chose a tool's default, so the ladder gives it up sooner than a typed value.
+/// Where a value comes from. The ladder gives up a tool's default sooner than a value that the user typed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Typed,

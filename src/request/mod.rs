@@ -179,7 +179,7 @@ impl GpuSet {
         self.0.count_ones()
     }
 
-    /// Those of `items`, one for each GPU, that belong to no member.
+    /// Of `items`, one for each GPU, those whose GPU is not in the set.
     pub fn others<T>(self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
         items.into_iter().enumerate().filter(move |(gpu, _)| !self.has(*gpu)).map(|(_, item)| item)
     }

@@ -22,7 +22,7 @@ pub struct SharedLoads {
 
 #[derive(Clone)]
 pub struct StoredModel {
-    /// All that it goes by; at least one.
+    /// Its names in the store; at least one.
     pub names: Vec<String>,
     /// Models that share a file are never loaded together.
     pub file: PathBuf,
@@ -49,7 +49,8 @@ pub trait Loader {
     /// The context that one request gets.
     fn slot_context(&self, settings: &Settings) -> u64;
 
-    /// The free bytes, on all GPUs together, at which it is loaded beside another model. With less, that one goes.
+    /// The free bytes, on all GPUs together, at which it is loaded beside another model. With less, that
+    /// one is unloaded.
     fn admitted_at(&self, settings: &Settings, whole: &Placement, headroom: u64) -> u64;
 
     /// What the server takes to be free, on all GPUs together, once it is loaded.
@@ -60,7 +61,7 @@ pub trait Loader {
 pub struct Placement {
     pub usage: Usage,
     pub layers: Vec<u32>,
-    /// The free bytes that the server wants to see, headroom aside. 0 where it does not look.
+    /// The free bytes that the server requires, headroom aside. 0 for a GPU that it does not check.
     pub demanded: Vec<u64>,
     /// What the model takes beyond that, which the server would fill with layers if there were no headroom.
     pub overlooked: Vec<u64>,

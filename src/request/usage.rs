@@ -38,7 +38,7 @@ pub trait Workload {
 pub struct Capacity {
     /// For each GPU.
     pub pool_bytes: Vec<u64>,
-    /// Of full length, on the GPU that holds the fewest.
+    /// Requests of full length, on the GPU that holds the fewest.
     pub requests: f64,
     pub tokens: u64,
 }
@@ -117,6 +117,6 @@ pub struct Reads {
     /// The layers that a GPU runs.
     pub dense_layers: u32,
     pub expert_layers: u32,
-    /// On the RAM's entry: the speed follows from these figures. It does not where tokens are drafted, for one.
+    /// Set on the RAM's entry if speed can be predicted from these figures. With a draft model, for example, it cannot.
     pub tells_speed: bool,
 }

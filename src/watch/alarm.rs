@@ -21,7 +21,7 @@ pub struct Alarm {
     pub alert_above: Percent,
     sustain: Duration,
     alerts: BTreeMap<String, Latch>,
-    /// The gravest first.
+    /// The most severe first.
     actions: Vec<(Action, Percent, Latch)>,
 }
 

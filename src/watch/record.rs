@@ -1,4 +1,4 @@
-//! Readings as CSV, a row for each GPU. Trouble with the file costs readings, and never the watch.
+//! Readings as CSV, a row for each GPU. If the file cannot be written, readings are dropped and watching goes on.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};

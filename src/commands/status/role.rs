@@ -20,7 +20,7 @@ const DESKTOPS: [&str; 12] = [
     "cosmic-comp",
     "niri",
 ];
-/// Besides PID 1, these adopt the children of the dead.
+/// Besides PID 1, these adopt processes whose parent has ended.
 const ADOPTERS: [&str; 5] = ["systemd", "init", "tini", "dumb-init", "docker-init"];
 /// vLLM's workers are at most an engine and its ranks deep.
 const MAX_WORKER_DEPTH: usize = 8;

@@ -9,7 +9,7 @@ mod shards;
 use std::ops::Range;
 
 use overhead::{Card, Worker};
-use pool::{Blocks, Part, Pool};
+use pool::{Blocks, Pool, StageLayers};
 use shards::Shard;
 
 use crate::machine::Gpu;
@@ -29,7 +29,7 @@ pub struct Parallel {
 
 /// What a command fixes, beyond the ladder's reach.
 #[derive(Clone, Debug)]
-pub struct Engine {
+pub struct EngineConfig {
     pub parallel: Parallel,
     /// Each stage's count of layers, where the user chose them.
     pub partition: Option<Vec<usize>>,
@@ -84,7 +84,7 @@ pub enum Sizing {
     Blocks(u64),
 }
 
-impl Engine {
+impl EngineConfig {
     fn batch(&self, settings: &Settings) -> u64 {
         u64::from(settings.batch).max(if self.whole_prompts { settings.context } else { 0 })
     }
@@ -104,12 +104,12 @@ impl Engine {
 struct Stage {
     layers: Range<usize>,
     shard: Shard,
-    part: Part,
+    part: StageLayers,
 }
 
 pub struct Paged {
     model: Architecture,
-    engine: Engine,
+    engine: EngineConfig,
     pool: Pool,
     stages: Vec<Stage>,
     /// For each of this machine's ranks: its stage and its card. Empty: the model runs on the CPU.
@@ -118,7 +118,7 @@ pub struct Paged {
 
 impl Paged {
     /// `gpus` run the ranks from `first_rank` on. Ranks count through a stage, then the stages, then the replicas.
-    pub fn new(model: Architecture, weights: &Weights, engine: Engine, gpus: &[Gpu], first_rank: u64) -> Self {
+    pub fn new(model: Architecture, weights: &Weights, engine: EngineConfig, gpus: &[Gpu], first_rank: u64) -> Self {
         let pool = Pool::new(&model.layers, &engine);
         let stage = |layers| Stage {
             shard: shards::shard(&model, weights, &engine, &layers),

@@ -3,7 +3,7 @@
 //! It measures these at start-up. Each formula follows what its source allocates, and each constant comes from the
 //! published logs in `tests/fixtures/vllm/logs`, leaving out those that are held out.
 
-use super::Engine;
+use super::EngineConfig;
 use crate::estimate::runtime;
 use crate::machine::{Gpu, Vendor};
 use crate::model::checkpoint::{Architecture, Encoders, Vision, product};
@@ -14,7 +14,7 @@ use crate::size::{GIB, KIB, MIB};
 /// (Llama 3.1 8B on 0.11: 4.76 GiB), and the kernel that replaced the sort a little over three (on 0.19: 1.89 GiB).
 const SORTING_SAMPLER_BYTES: u64 = 37;
 const KERNEL_SAMPLER_BYTES: u64 = 13;
-/// What libraries allocate behind PyTorch's back. Logs of one GPU show 0.07 to 0.46 GiB, most of them 0.25.
+/// What libraries allocate outside PyTorch. Logs of one GPU show 0.07 to 0.46 GiB, most of them 0.25.
 const LIBRARY_WORKSPACES: u64 = 320 * MIB;
 /// A guess, for encoders whose config does not say how large an input may be.
 const UNKNOWN_ENCODER: u64 = GIB;
@@ -50,7 +50,7 @@ pub struct Card {
 
 impl Card {
     pub fn of(gpu: &Gpu) -> Self {
-        // A large card of unknown kind is taken for the dearer one.
+        // A large card of unknown kind is taken for the kind that needs more.
         let hopper = gpu.capability.map_or(gpu.total >= 70 * GIB, |level| (90..110).contains(&level));
         Self { runtime: runtime::allowance(gpu), hopper: hopper && gpu.vendor == Vendor::Nvidia }
     }
@@ -59,7 +59,7 @@ impl Card {
 /// One GPU's part in a load.
 pub struct Worker<'a> {
     pub model: &'a Architecture,
-    pub engine: &'a Engine,
+    pub engine: &'a EngineConfig,
     pub settings: &'a Settings,
     pub card: Card,
     pub layers: u64,

@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
-use super::Engine;
+use super::EngineConfig;
 use crate::model::checkpoint::{Attention, Layer, Reach, State, Summaries, product};
 use crate::request::Settings;
 
-/// Latent attention kernels read the cache in runs of this many tokens.
+/// Latent attention kernels read the cache in runs of up to this many tokens
+/// (`kernel_block_alignment_size` in vLLM).
 const LATENT_ALIGNMENT: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,7 @@ enum Cache {
 
 /// The layers that have the same cache.
 #[derive(Clone, Debug)]
-struct Kind {
+struct CacheKind {
     cache: Cache,
     layers: Vec<usize>,
     groups: u64,
@@ -28,7 +29,7 @@ struct Kind {
 
 #[derive(Clone, Debug)]
 pub struct Pool {
-    kinds: Vec<Kind>,
+    kinds: Vec<CacheKind>,
     /// All layers look equally far back, so they are one group, whatever their widths.
     uniform: bool,
     summaries: Vec<Option<Summaries>>,
@@ -36,7 +37,7 @@ pub struct Pool {
 
 /// How many layers of each kind a pipeline stage has, and how many of its largest group.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct StageLayers {
     counts: Vec<u64>,
     widest_group: u64,
     summaries: Vec<Summaries>,
@@ -50,7 +51,7 @@ pub struct Blocks {
 }
 
 impl Pool {
-    pub fn new(layers: &[Layer], engine: &Engine) -> Self {
+    pub fn new(layers: &[Layer], engine: &EngineConfig) -> Self {
         let has_full =
             layers.iter().filter_map(|layer| layer.attention).any(|attention| attention.reach == Reach::Full);
         let widen = |attention: Attention| match attention.reach {
@@ -58,13 +59,13 @@ impl Pool {
             _ if has_full && !engine.mixed_pool => Attention { reach: Reach::Full, ..attention },
             _ => attention,
         };
-        let mut kinds: Vec<Kind> = Vec::new();
+        let mut kinds: Vec<CacheKind> = Vec::new();
         for (index, layer) in layers.iter().enumerate() {
             let caches = [layer.attention.map(widen).map(Cache::Attention), layer.state.map(Cache::State)];
             for cache in caches.into_iter().flatten() {
                 match kinds.iter_mut().find(|kind| kind.cache == cache) {
                     Some(kind) => kind.layers.push(index),
-                    None => kinds.push(Kind { cache, layers: vec![index], groups: 1 }),
+                    None => kinds.push(CacheKind { cache, layers: vec![index], groups: 1 }),
                 }
             }
         }
@@ -79,12 +80,12 @@ impl Pool {
         Self { kinds, uniform, summaries: layers.iter().map(|layer| layer.summaries).collect() }
     }
 
-    pub fn part(&self, stage: &Range<usize>) -> Part {
-        let count = |kind: &Kind| kind.layers.iter().filter(|layer| stage.contains(layer)).count() as u64;
+    pub fn part(&self, stage: &Range<usize>) -> StageLayers {
+        let count = |kind: &CacheKind| kind.layers.iter().filter(|layer| stage.contains(layer)).count() as u64;
         // A kind's layers are dealt to its groups in turn.
         let widest_group = self.kinds.iter().map(|kind| count(kind).div_ceil(kind.groups)).max().unwrap_or(0);
         let summaries = self.summaries[stage.clone()].iter().flatten().copied().collect();
-        Part { counts: self.kinds.iter().map(count).collect(), widest_group, summaries }
+        StageLayers { counts: self.kinds.iter().map(count).collect(), widest_group, summaries }
     }
 
     pub fn has_state(&self) -> bool {
@@ -92,15 +93,15 @@ impl Pool {
     }
 
     /// Summaries are counted by their bytes, without the padding that vLLM's packing of them into blocks adds.
-    pub fn blocks(&self, part: &Part, engine: &Engine, settings: &Settings) -> Blocks {
+    pub fn blocks(&self, part: &StageLayers, engine: &EngineConfig, settings: &Settings) -> Blocks {
         let blocks = self.grouped_blocks(part, engine, settings);
         let summaries: u64 = part.summaries.iter().map(|&layer| summary_bytes(layer, engine, settings)).sum();
         Blocks { per_request: blocks.per_request + summaries.div_ceil(blocks.bytes_each.max(1)), ..blocks }
     }
 
-    fn grouped_blocks(&self, part: &Part, engine: &Engine, settings: &Settings) -> Blocks {
+    fn grouped_blocks(&self, part: &StageLayers, engine: &EngineConfig, settings: &Settings) -> Blocks {
         let tokens = self.block_tokens(engine, settings);
-        let page = |kind: &Kind| match kind.cache {
+        let page = |kind: &CacheKind| match kind.cache {
             Cache::Attention(attention) => product([token_bytes(attention, engine, settings), tokens]),
             Cache::State(state) => state_bytes(state, engine),
         };
@@ -112,13 +113,15 @@ impl Pool {
         }
         // A narrower kind fills the common page with more tokens where that comes out even, and pads it otherwise.
         let largest = self.kinds.iter().map(page).max().unwrap_or(0);
-        let stretch = |kind: &Kind| if largest.is_multiple_of(page(kind)) { largest / page(kind).max(1) } else { 1 };
-        let blocks = |kind: &Kind| kind.groups * kind.cache.blocks(product([tokens, stretch(kind)]), engine, settings);
+        let stretch =
+            |kind: &CacheKind| if largest.is_multiple_of(page(kind)) { largest / page(kind).max(1) } else { 1 };
+        let blocks =
+            |kind: &CacheKind| kind.groups * kind.cache.blocks(product([tokens, stretch(kind)]), engine, settings);
         Blocks { bytes_each: product([largest, part.widest_group]), per_request: self.kinds.iter().map(blocks).sum() }
     }
 
     /// With recurrent layers, a block grows until a page of attention can hold one layer's state.
-    fn block_tokens(&self, engine: &Engine, settings: &Settings) -> u64 {
+    fn block_tokens(&self, engine: &EngineConfig, settings: &Settings) -> u64 {
         let caches = || self.kinds.iter().map(|kind| kind.cache);
         let state = caches().find_map(|cache| if let Cache::State(state) = cache { Some(state) } else { None });
         let attention = caches().find_map(|cache| if let Cache::Attention(kind) = cache { Some(kind) } else { None });
@@ -134,7 +137,7 @@ impl Cache {
     }
 
     /// What one request of full length takes in one group, where a block holds `tokens`.
-    fn blocks(self, tokens: u64, engine: &Engine, settings: &Settings) -> u64 {
+    fn blocks(self, tokens: u64, engine: &EngineConfig, settings: &Settings) -> u64 {
         let in_flight = engine.tokens_in_flight(settings);
         match self {
             Self::Attention(attention) => match attention.reach {
@@ -151,19 +154,19 @@ impl Cache {
 }
 
 /// With more GPUs than heads, each holds a copy of one.
-fn token_bytes(attention: Attention, engine: &Engine, settings: &Settings) -> u64 {
+fn token_bytes(attention: Attention, engine: &EngineConfig, settings: &Settings) -> u64 {
     let heads = (attention.heads / engine.parallel.tensor).max(1);
     product([heads, attention.width, settings.cache.key.bytes_per_32]).div_ceil(32)
 }
 
-fn summary_bytes(summaries: Summaries, engine: &Engine, settings: &Settings) -> u64 {
+fn summary_bytes(summaries: Summaries, engine: &EngineConfig, settings: &Settings) -> u64 {
     let entries = settings.context.div_ceil(summaries.tokens_each);
     let pending = summaries.tokens_each.saturating_add(engine.tokens_in_flight(settings)).min(settings.context);
     product([entries, summaries.width, settings.cache.key.bytes_per_32]) / 32
         + product([pending, summaries.pending_width, 4])
 }
 
-fn state_bytes(state: State, engine: &Engine) -> u64 {
+fn state_bytes(state: State, engine: &EngineConfig) -> u64 {
     let gpus = engine.parallel.tensor;
     let groups = if state.groups.is_multiple_of(gpus) { state.groups } else { gpus };
     let convolution = state.convolution + product([groups, state.per_group]);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Engine;
+use super::EngineConfig;
 use crate::model::checkpoint::{Architecture, Block, Tensors, Weights, product};
 
 /// These keep the embedding on the first stage alone, and the head on the last. Many others have both on every stage.
@@ -19,7 +19,7 @@ pub struct Shard {
 }
 
 /// Each stage gets an equal run of layers. Those left over go to the stages before the last, which has the head.
-pub fn stages(layers: usize, engine: &Engine) -> Vec<Range<usize>> {
+pub fn stages(layers: usize, engine: &EngineConfig) -> Vec<Range<usize>> {
     let count = engine.parallel.pipeline as usize;
     let longer = count - 1 - layers % count..count - 1;
     let even = (0..count).map(|stage| layers / count + usize::from(longer.contains(&stage)));
@@ -27,7 +27,7 @@ pub fn stages(layers: usize, engine: &Engine) -> Vec<Range<usize>> {
     sizes.into_iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)..*end)).collect()
 }
 
-pub fn shard(model: &Architecture, weights: &Weights, engine: &Engine, stage: &Range<usize>) -> Shard {
+pub fn shard(model: &Architecture, weights: &Weights, engine: &EngineConfig, stage: &Range<usize>) -> Shard {
     let [stored, loaded] = [1.0, expert_padding(model, engine.parallel.tensor)]
         .map(|growth| with_experts_grown(model, weights, engine, stage, growth));
     Shard { padding: loaded.layers - stored.layers, ..loaded }
@@ -36,7 +36,7 @@ pub fn shard(model: &Architecture, weights: &Weights, engine: &Engine, stage: &R
 fn with_experts_grown(
     model: &Architecture,
     weights: &Weights,
-    engine: &Engine,
+    engine: &EngineConfig,
     stage: &Range<usize>,
     growth: f64,
 ) -> Shard {

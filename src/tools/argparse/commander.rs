@@ -40,7 +40,7 @@ impl Grammar {
     }
 }
 
-/// A flag's name, and the rest of its word. `None`: it is no flag.
+/// A flag's name, and the rest of its word. `None`: the word is not a flag.
 fn split(word: &OsStr) -> Option<(String, Option<OsString>)> {
     let (name, rest) = match word.as_encoded_bytes() {
         long @ [b'-', b'-', ..] => {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::options::{KEYS, Value};
+use super::options::{KEYS, OptionValue};
 use crate::size::{KIB, MIB};
 
 /// A template may carry a whole story, with pictures.
@@ -32,19 +32,19 @@ impl From<String> for Key {
     }
 }
 
-pub fn parse(text: &str) -> Result<BTreeMap<&'static str, Value>> {
+pub fn parse(text: &str) -> Result<BTreeMap<&'static str, OptionValue>> {
     let object: BTreeMap<Key, &RawValue> = serde_json::from_str(text).context("not a JSON object")?;
     let known = object.into_iter().filter_map(|(key, json)| Some((KEYS[key.0?], json)));
     known.map(|(key, json)| Ok((key, value(json.get()).with_context(|| format!("\"{key}\""))?))).collect()
 }
 
-fn value(json: &str) -> Result<Value> {
+fn value(json: &str) -> Result<OptionValue> {
     ensure!(json.len() as u64 <= VALUE_LIMIT, "longer than the limit of {} KiB", VALUE_LIMIT / KIB);
     Ok(match serde_json::from_str(json)? {
-        Json::Null | Json::Bool(false) => Value::Off,
-        Json::Bool(true) => Value::On,
-        Json::Array(items) => Value::List(items.into_iter().map(word).collect::<Result<_>>()?),
-        other => Value::Word(word(other)?),
+        Json::Null | Json::Bool(false) => OptionValue::Off,
+        Json::Bool(true) => OptionValue::On,
+        Json::Array(items) => OptionValue::List(items.into_iter().map(word).collect::<Result<_>>()?),
+        other => OptionValue::Word(word(other)?),
     })
 }
 

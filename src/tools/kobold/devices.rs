@@ -13,7 +13,7 @@ use crate::tools::argparse;
 use crate::tools::ggml::{self, Patterns};
 
 const VULKAN: &str = "GGML_VK_VISIBLE_DEVICES";
-/// The most blocks that `--moecpu` and `--ffncpu` reach.
+/// KoboldCpp caps `--moecpu` at this many blocks (seen from 1.97), and `--ffncpu` is taken to have the same cap.
 pub const MOST_MOVED_BLOCKS: u32 = 200;
 
 pub struct GpuChoice {
@@ -93,7 +93,7 @@ impl GpuChoice {
     }
 }
 
-/// KoboldCpp picks one for a template, or where layers are wanted.
+/// With no backend named, KoboldCpp picks one for a `.kcppt` template, or if any layers are to go to a GPU.
 fn picks_a_backend(options: &Options) -> Result<bool> {
     let wants_layers = !options.is_on("usecpu") && options.number("gpulayers", i64::MIN..=i64::MAX)? != Some(0);
     Ok(wants_layers || options.is_on("istemplate"))

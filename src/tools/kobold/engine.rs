@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use super::devices::{GpuChoice, MOST_MOVED_BLOCKS};
 use super::models::Models;
 use super::options::Options;
-use super::placer::Guess;
+use super::placer::RuleOfThumb;
 use super::release::Release;
 use crate::estimate::ggml::{Draft, Load, Prepared, Spread};
 use crate::machine::Backend;
@@ -16,13 +16,15 @@ use crate::request::{
 use crate::size::MIB;
 use crate::tools::ggml::{self, CONTEXT_STEP, DEFAULT_BATCH};
 
-/// Cells that it adds to the context, and to a window, against fragmentation. Each is then rounded up.
+/// Cells that KoboldCpp adds to the context and to a window before it rounds each up. This reproduces the cache
+/// sizes in users' logs (`docs/koboldcpp.md`).
 const SPARE_CELLS: u64 = 128;
 const CELL_STEP: u64 = 256;
+/// The range of `--contextsize`, and `default_draft_amount`, in `koboldcpp.py`.
 pub const LEAST_CONTEXT: u64 = 256;
 const DEFAULT_DRAFT_TOKENS: u32 = 8;
 
-/// The least that its parser takes; and the least that `--agent` leaves, whatever is asked.
+/// `--agent` raises any shorter context to 32768 (1.124.2).
 pub fn least_context(options: &Options) -> u64 {
     if options.is_on("agent") { 32768 } else { LEAST_CONTEXT }
 }
@@ -49,7 +51,7 @@ pub fn autofits(options: &Options) -> Result<bool> {
     Ok(is_implied || options.is_on("autofit"))
 }
 
-/// Autofit discards whatever else says where weights go.
+/// The settings as typed. Under autofit, the flags that place weights are ignored.
 pub fn asked(options: &Options, load: &Load, devices: &GpuChoice) -> Result<Settings> {
     let (model, is_placed) = (&load.model, !autofits(options)?);
     let (each, pool) = contexts(options)?;
@@ -191,17 +193,17 @@ pub struct KoboldWorkload {
     side_bytes: Vec<u64>,
     least_context: u64,
     has_guidance: bool,
-    guess: Option<Guess>,
+    rule_of_thumb: Option<RuleOfThumb>,
 }
 
 impl KoboldWorkload {
-    pub fn new(options: &Options, load: Load, side_bytes: &[u64], guess: Option<Guess>) -> Result<Self> {
+    pub fn new(options: &Options, load: Load, side_bytes: &[u64], rule_of_thumb: Option<RuleOfThumb>) -> Result<Self> {
         let expert_cache = u64::from(options.count("moe_cache_mib", u32::MAX)?) * MIB;
         Ok(Self {
             side_bytes: side_bytes.iter().map(|bytes| bytes + expert_cache / side_bytes.len() as u64).collect(),
             least_context: least_context(options),
             has_guidance: load.contexts > 1,
-            guess,
+            rule_of_thumb,
             text: load.prepare(),
         })
     }
@@ -209,7 +211,7 @@ impl KoboldWorkload {
 
 impl Workload for KoboldWorkload {
     fn guesses_fewer_layers(&self, settings: &Settings) -> bool {
-        self.guess.is_some_and(|guess| !guess.takes_every_layer(settings))
+        self.rule_of_thumb.is_some_and(|rule_of_thumb| !rule_of_thumb.takes_every_layer(settings))
     }
 
     fn usage(&self, settings: &Settings) -> Usage {

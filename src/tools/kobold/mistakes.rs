@@ -1,4 +1,4 @@
-//! Words that argparse reads otherwise than they were meant.
+//! Common mistakes that KoboldCpp's parser accepts, but with another meaning than the user intended.
 
 use std::ffi::OsStr;
 
@@ -26,7 +26,7 @@ pub fn ensure_bare_switches(parsed: &Parsed) -> Result<()> {
 }
 
 /// In `--usecuda m.gguf`, the model is a value of the flag.
-pub fn ensure_model_is_free(options: &Options) -> Result<()> {
+pub fn ensure_model_is_not_swallowed(options: &Options) -> Result<()> {
     let has_model = options.is_on("model_param");
     let Some((given, model)) =
         options.parsed.flags.iter().find_map(|given| Some((given, swallowed(given, has_model)?)))

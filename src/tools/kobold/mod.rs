@@ -26,7 +26,7 @@ use self::models::Models;
 use self::options::Options;
 use self::placer::Placer;
 use self::release::Release;
-use self::side::Side;
+use self::side::SideModels;
 use self::write::KoboldWriter;
 use super::argparse::python::{self, Target};
 use super::service::Service;
@@ -38,8 +38,8 @@ use crate::request::{AllowedChanges, Request};
 pub static TOOL: Tool = Tool {
     name: NAME,
     recognises: |command| match python::target(command) {
-        Some((Target::Script(path), _)) => path.file_name().and_then(OsStr::to_str).is_some_and(is_its_name),
-        _ => is_its_name(command.name()),
+        Some((Target::Script(path), _)) => path.file_name().and_then(OsStr::to_str).is_some_and(is_kobold_name),
+        _ => is_kobold_name(command.name()),
     },
     resolve,
     // A release binary is a parent that unpacks the server, and admin mode adds two more processes.
@@ -54,12 +54,13 @@ pub static TOOL: Tool = Tool {
 
 const NAME: &str = "koboldcpp";
 const DEFAULT_PORT: i64 = 5001;
-/// With one of these it loads nothing.
+/// With one of these, KoboldCpp loads no model.
 const OTHER_TASKS: [&str; 5] = ["--help", "--analyze", "--unpack", "--testmemory", "--run-agent"];
+/// The keys that name a model other than the text model.
 const OTHER_MODELS: [&str; 6] =
     ["sdmodel", "whispermodel", "ttsmodel", "embeddingsmodel", "musicllm", "musicdiffusion"];
 
-fn is_its_name(name: &str) -> bool {
+fn is_kobold_name(name: &str) -> bool {
     name.to_ascii_lowercase().starts_with(NAME)
 }
 
@@ -68,19 +69,20 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     let skip = script.map_or(0, |(_, skip)| skip);
     // Asking for the version can take seconds, so what plainly loads nothing does not wait for it.
     let as_newest = Options::parse(command, skip, Release::NEWEST);
-    let is_plain = |options: &Options| !options.names_a_file() && mistakes::ensure_model_is_free(options).is_ok();
-    if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || is_plain(options) && is_idle(options)) {
+    let is_plain =
+        |options: &Options| !options.names_a_file() && mistakes::ensure_model_is_not_swallowed(options).is_ok();
+    if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || is_plain(options) && loads_no_model(options)) {
         return Ok(Resolved::NoModel);
     }
     host.expect_model();
-    let told = match (script, host.executable) {
+    let detected = match (script, host.executable) {
         (Some((Target::Script(path), _)), _) => {
             host.env.paths().local(path).ok().and_then(|it| Release::of_script(&it))
         }
         (None, Some(executable)) => Release::of_executable(executable, host.env),
         _ => None,
     };
-    let release = told.map_or_else(|| host.version.map_or(Ok(Release::NEWEST), Release::stated), Ok)?;
+    let release = detected.map_or_else(|| host.version.map_or(Ok(Release::NEWEST), Release::stated), Ok)?;
     let mut options = if release == Release::NEWEST { as_newest? } else { Options::parse(command, skip, release)? };
     let hub = host.hub();
     options.apply_files(|options, name| {
@@ -90,19 +92,19 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     if has_other_task(&options) {
         return Ok(Resolved::NoModel);
     }
-    mistakes::ensure_model_is_free(&options)?;
-    if is_idle(&options) {
+    mistakes::ensure_model_is_not_swallowed(&options)?;
+    if loads_no_model(&options) {
         return Ok(Resolved::NoModel);
     }
     let mut job = job(options, command, host)?;
-    if told.is_none() {
+    if detected.is_none() {
         let cause = if host.executable.is_some() { "did not tell its version" } else { "is not installed" };
         job.notes.push(host.assuming(format!("it {cause}"), release));
     }
     Ok(Resolved::Job(job))
 }
 
-/// A rewritten export would be saved as the user's own settings.
+/// Exports count too: rewritten, they would save our changes as the user's settings.
 fn has_other_task(options: &Options) -> bool {
     OTHER_TASKS.iter().any(|flag| options.parsed.has(flag))
         || options.is_on("exportconfig")
@@ -110,7 +112,7 @@ fn has_other_task(options: &Options) -> bool {
 }
 
 /// It opens the GUI, whose choices cannot be seen from here, or serves without a model.
-fn is_idle(options: &Options) -> bool {
+fn loads_no_model(options: &Options) -> bool {
     // A flag that we do not know may have swallowed the model's name.
     let may_name_one = options.parsed.unknown.iter().any(|given| !given.values.is_empty());
     let names_a_model = options.is_on("model_param") || OTHER_MODELS.iter().any(|key| options.is_on(key));
@@ -132,14 +134,14 @@ fn job(options: Options, command: &CommandLine, host: &Host) -> Result<Job> {
     let devices = GpuChoice::new(&options, machine, host.env, command.name().contains("nocuda"))?;
     let load = engine::load(&options, &models, &devices)?;
     let asked = engine::asked(&options, &load, &devices)?;
-    let side = Side::read(&options, &models, &devices, asked.flash, &hub)?;
+    let side = SideModels::read(&options, &models, &devices, asked.flash, &hub)?;
     let mut placer = Placer::of(&options, &load, &side)?;
 
     let allowed = engine::allowed(&options, &load, &asked)?;
     let notes = [models.notes, remarks::on(&options, &load, &asked)].concat();
     let guessed = || side.kinds.first().map(|kind| format!("the {kind} model's share is an allowance, not a sum"));
     let (layers, rough) = (load.model.layers, load.rough().or_else(guessed));
-    let engine = KoboldWorkload::new(&options, load, &side.bytes, placer.guess())?;
+    let engine = KoboldWorkload::new(&options, load, &side.bytes, placer.rule_of_thumb())?;
     let allowed = AllowedChanges { fitter: placer.fitter(&engine, &asked), ..allowed };
     let origin = http::local_origin(options.text("host"), port.into());
     Ok(Job {

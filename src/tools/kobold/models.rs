@@ -16,7 +16,7 @@ use crate::model::source::Source;
 use crate::note::Note;
 use crate::tools::ggml;
 
-/// The side of an image in pixels, unless told otherwise, and of the smallest patch that encoders cut it into.
+/// In pixels: an image's side (`default_visionmaxres` in `koboldcpp.py`), and the smallest patch that encoders use.
 const IMAGE_SIDE: u32 = 1024;
 const PATCH_SIDE: u32 = 14;
 
@@ -77,7 +77,7 @@ pub fn unless_skipped(options: &Options, name: &OsStr, hub: &Hub) -> Result<Opti
     Ok(Some(locate(options, name, hub)?).filter(|source| !source.path().is_some_and(is_skipped)))
 }
 
-/// A URL is downloaded under its last name, and a file that is already there is used instead.
+/// KoboldCpp saves a URL under its last path segment, and reuses a file that has that name.
 fn locate(options: &Options, name: &OsStr, hub: &Hub) -> Result<Source> {
     let downloads = Path::new(options.word("downloaddir").unwrap_or_default());
     let Some(url) = name.to_str().filter(|name| name.starts_with("http://") || name.starts_with("https://")) else {

@@ -36,15 +36,15 @@ const NEGATED: [(&str, &str); 2] = [("noflashattention", "flashattention"), ("no
 const FLAGLESS: [&str; 3] = ["model_param", "port_param", "istemplate"];
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    /// Also null.
+pub enum OptionValue {
+    /// False, null or absent.
     Off,
     On,
     Word(OsString),
     List(Vec<OsString>),
 }
 
-impl Value {
+impl OptionValue {
     fn words(&self) -> &[OsString] {
         match self {
             Self::Off | Self::On => &[],
@@ -53,7 +53,7 @@ impl Value {
         }
     }
 
-    /// As Python judges it.
+    /// By Python's rules of truth.
     fn is_true(&self) -> bool {
         match self {
             Self::Word(word) => !word.is_empty() && word != "0",
@@ -62,7 +62,7 @@ impl Value {
     }
 }
 
-type Values = BTreeMap<&'static str, Value>;
+type Values = BTreeMap<&'static str, OptionValue>;
 
 pub struct Options {
     pub release: Release,
@@ -89,7 +89,7 @@ impl Options {
             [("model_param", "--model"), ("port_param", "--port")].into_iter().zip(&mut positionals)
         {
             ensure!(!parsed.has(flag), "KoboldCpp takes `{}` for a second `{flag}`", word.display());
-            values.insert(key, Value::Word(word.into()));
+            values.insert(key, OptionValue::Word(word.into()));
         }
         ensure!(positionals.count() == 0, "more words than a model and a port stand outside any flag");
         derive(&mut values);
@@ -123,7 +123,8 @@ impl Options {
 
     fn apply(&mut self, (name, text): (String, String)) -> Result<()> {
         let file = config_file::parse(&text).with_context(|| name.clone())?;
-        self.file_lacks_model = !["model", "model_param"].iter().any(|key| file.get(key).is_some_and(Value::is_true));
+        self.file_lacks_model =
+            !["model", "model_param"].iter().any(|key| file.get(key).is_some_and(OptionValue::is_true));
         for (key, value) in self.translated(file.clone()) {
             if self.typed_wins(key) {
                 continue;
@@ -149,13 +150,13 @@ impl Options {
             if self.flag(new).is_some_and(|flag| key_of(flag) == old) {
                 file.remove(new);
                 file.extend(old_value.map(|value| (new, value)));
-            } else if let Some(value) = old_value.filter(Value::is_true) {
+            } else if let Some(value) = old_value.filter(OptionValue::is_true) {
                 file.entry(new).or_insert(value);
             }
         }
         for (new, old) in NEGATED {
-            if let Some(was_on) = file.get(old).map(Value::is_true) {
-                file.entry(new).or_insert(if was_on { Value::Off } else { Value::On });
+            if let Some(was_on) = file.get(old).map(OptionValue::is_true) {
+                file.entry(new).or_insert(if was_on { OptionValue::Off } else { OptionValue::On });
             }
         }
         if self.release >= Release::MIGRATES_FILES {
@@ -200,9 +201,9 @@ impl Options {
         self.files.get(key).cloned().unwrap_or_else(typed)
     }
 
-    fn value(&self, key: &str) -> &Value {
+    fn value(&self, key: &str) -> &OptionValue {
         debug_assert!(KEYS.contains(&key), "{key}");
-        self.values.get(key).unwrap_or(&Value::Off)
+        self.values.get(key).unwrap_or(&OptionValue::Off)
     }
 
     pub fn is_on(&self, key: &str) -> bool {
@@ -211,7 +212,7 @@ impl Options {
 
     /// A backend is chosen even by an empty list.
     pub fn is_set(&self, key: &str) -> bool {
-        *self.value(key) != Value::Off
+        *self.value(key) != OptionValue::Off
     }
 
     pub fn words(&self, key: &str) -> &[OsString] {
@@ -233,7 +234,7 @@ impl Options {
 
     /// Some numbers were once switches, and old files still say `true`.
     pub fn number(&self, key: &str, range: RangeInclusive<i64>) -> Result<Option<i64>> {
-        let bare = (*self.value(key) == Value::On).then(|| flags::bare_value(key).as_ref());
+        let bare = (*self.value(key) == OptionValue::On).then(|| flags::bare_value(key).as_ref());
         let Some(word) = self.word(key).or(bare) else { return Ok(None) };
         let number = argparse::integer(&word.to_string_lossy()).with_context(|| self.origin(key))?;
         ensure!(
@@ -258,31 +259,31 @@ fn key_of(flag: &str) -> String {
     flag.trim_start_matches('-').replace('-', "_")
 }
 
-fn typed_value(given: &Given) -> Option<(&'static str, Value)> {
+fn typed_value(given: &Given) -> Option<(&'static str, OptionValue)> {
     let name = key_of(given.flag.name());
     let name = RENAMED.iter().find(|(_, old)| *old == name).map_or(name.as_str(), |(new, _)| new);
     let value = match (given.flag.arity, &given.values[..]) {
-        (Arity::Zero | Arity::Optional, []) => Value::On,
-        (Arity::One | Arity::Optional, [word]) => Value::Word(word.clone()),
-        (_, words) => Value::List(words.into()),
+        (Arity::Zero | Arity::Optional, []) => OptionValue::On,
+        (Arity::One | Arity::Optional, [word]) => OptionValue::Word(word.clone()),
+        (_, words) => OptionValue::List(words.into()),
     };
     Some((KEYS.iter().find(|key| **key == name)?, value))
 }
 
-/// What some options imply for others.
+/// Sets the options that other options imply.
 fn derive(values: &mut Values) {
-    let words = |key| values.get(key).map_or(&[][..], Value::words);
-    let is_on = |key| values.get(key).is_some_and(Value::is_true);
-    let first = |key| words(key).first().filter(|word| !word.is_empty()).cloned().map(Value::Word);
+    let words = |key| values.get(key).map_or(&[][..], OptionValue::words);
+    let is_on = |key| values.get(key).is_some_and(OptionValue::is_true);
+    let first = |key| words(key).first().filter(|word| !word.is_empty()).cloned().map(OptionValue::Word);
     let cuda_word = |word: &str| words("usecuda").iter().any(|own| own == word);
     let implied = [
         ("model_param", first("model").filter(|_| !is_on("model_param"))),
         ("sdmodel", first("sdconfig")),
-        ("lowvram", cuda_word("lowvram").then_some(Value::On)),
-        ("splitmode", cuda_word("rowsplit").then(|| Value::Word("row".into()))),
-        ("usecpu", is_on("noblas").then_some(Value::On)),
-        ("noavx2", is_on("failsafe").then_some(Value::On)),
-        ("showgui", is_on("skiplauncher").then_some(Value::Off)),
+        ("lowvram", cuda_word("lowvram").then_some(OptionValue::On)),
+        ("splitmode", cuda_word("rowsplit").then(|| OptionValue::Word("row".into()))),
+        ("usecpu", is_on("noblas").then_some(OptionValue::On)),
+        ("noavx2", is_on("failsafe").then_some(OptionValue::On)),
+        ("showgui", is_on("skiplauncher").then_some(OptionValue::Off)),
     ];
     values.extend(implied.into_iter().filter_map(|(key, value)| Some((key, value?))));
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::engine::{self, KoboldWorkload};
 use super::options::Options;
 use super::release::Release;
-use super::side::{self, Side};
+use super::side::{self, SideModels};
 use crate::estimate::ggml::Load;
 use crate::machine::Vendor;
 use crate::request::{Fitter, Settings, USUAL_FIT_MARGIN, Workload};
@@ -14,8 +14,8 @@ use crate::size::{GIB, MIB};
 pub enum Placer {
     Command,
     Autofit(Autofit),
-    /// It is trusted only where it is sure to put every layer on the GPU.
-    Guess(Guess),
+    /// Left alone only where it is sure to put every layer on the GPU.
+    RuleOfThumb(RuleOfThumb),
 }
 
 pub struct Autofit {
@@ -31,7 +31,7 @@ pub struct Autofit {
 }
 
 #[derive(Clone, Copy)]
-pub struct Guess {
+pub struct RuleOfThumb {
     /// The memory of the smallest GPU, less all that the rule sets aside.
     room: f64,
     file: f64,
@@ -41,17 +41,17 @@ pub struct Guess {
 }
 
 impl Placer {
-    pub fn of(options: &Options, load: &Load, side: &Side) -> Result<Self> {
+    pub fn of(options: &Options, load: &Load, side: &SideModels) -> Result<Self> {
         let release = options.release;
         let is_forced = options.is_on("autofit");
-        // On a Mac, and beside `--usecpu`, nothing is worked out.
+        // On a Mac, and with `--usecpu`, KoboldCpp does not compute a layer count.
         let is_plain = load.gpus.iter().any(|gpu| gpu.vendor == Vendor::Apple) || options.is_on("usecpu");
         if load.gpus.is_empty() || !is_forced && (is_plain || engine::layers(options, "gpulayers")?.is_some()) {
             return Ok(Self::Command);
         }
         let projector = load.projector.as_ref().map_or(0, |projector| side::usual_allowance(projector.file_bytes));
         if !is_forced && !engine::autofits(options)? {
-            return Ok(Self::Guess(Guess::new(load, side.set_aside + projector)));
+            return Ok(Self::RuleOfThumb(RuleOfThumb::new(load, side.set_aside + projector)));
         }
         // The implicit autofit ignores a padding.
         let padding = options.number("autofitpadding", 0..=u32::MAX.into())?.filter(|_| is_forced);
@@ -65,8 +65,8 @@ impl Placer {
         }))
     }
 
-    pub fn guess(&self) -> Option<Guess> {
-        if let Self::Guess(guess) = self { Some(*guess) } else { None }
+    pub fn rule_of_thumb(&self) -> Option<RuleOfThumb> {
+        if let Self::RuleOfThumb(rule_of_thumb) = self { Some(*rule_of_thumb) } else { None }
     }
 
     /// Autofit as the ladder sees it.
@@ -101,8 +101,8 @@ impl Autofit {
     }
 }
 
-/// The rule's factors are the most cautious that any release has had.
-impl Guess {
+/// `autoset_gpu_layers` in `koboldcpp.py`. Each factor is the most cautious that any release has had.
+impl RuleOfThumb {
     fn new(load: &Load, set_aside: u64) -> Self {
         let free = load.gpus.iter().map(|gpu| gpu.free).min().unwrap_or(0);
         let blocks = &load.model.blocks;
@@ -115,7 +115,7 @@ impl Guess {
         }
     }
 
-    /// It knows nothing of a quantised cache, sliding windows, or experts in RAM.
+    /// The rule ignores a quantised cache, sliding windows, and experts in RAM.
     pub fn takes_every_layer(&self, settings: &Settings) -> bool {
         let for_each_head = 4.0 * self.blocks * self.head_size * settings.context as f64;
         let compute = 1.55 * for_each_head * f64::from(settings.batch.max(512)) / 128.0;

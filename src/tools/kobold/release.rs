@@ -28,7 +28,7 @@ impl Release {
     pub const ANY_SPELLING_WINS: Self = Self(124);
     /// `--ubatchsize` comes, and `--nopipelineparallel` is hidden. Whether it still acts is not known.
     pub const HIDES_PIPELINE_FLAGS: Self = Self(122);
-    /// A draft model is loaded even beside a projector, for all that is known.
+    /// Assumed from here on: a draft model is loaded even beside a projector. 1.115 skips it.
     pub const DRAFTS_WITH_PROJECTOR: Self = Self(116);
     /// Sliding windows get a small cache unless told otherwise.
     pub const SMALL_WINDOWS: Self = Self(114);
@@ -93,7 +93,7 @@ impl Release {
         files::decode(&head).lines().find_map(|line| Self::parse(line.strip_prefix("KcppVersion = \"")?))
     }
 
-    /// It is asked once. A silence is remembered too, so that it costs only one launch.
+    /// The answer is cached, and so is a failure to answer, so that only one launch waits.
     pub fn of_executable(path: &Path, env: &Env) -> Option<Self> {
         let ask = || {
             let answer = || probe::output(Command::new(path).arg("--version"), TIMEOUT).ok();
@@ -104,7 +104,7 @@ impl Release {
 
     fn of_answer(text: &str) -> Option<Self> {
         let refused = text.contains("unrecognized arguments: --version").then_some(Self::BEFORE_VERSION_FLAG);
-        // Behind a wrapper that adds flags, it does not answer, but greets.
+        // Behind a wrapper that adds flags, it ignores `--version` and prints its start-up banner.
         let version = |line: &str| Self::parse(line.trim().trim_start_matches("Welcome to KoboldCpp - Version "));
         text.lines().find_map(version).or(refused)
     }

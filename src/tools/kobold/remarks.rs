@@ -1,4 +1,4 @@
-//! Traps in a command that the ladder will not mend, since the user asked for them.
+//! Warnings and hints about settings that the user chose, and that a plan therefore leaves alone.
 
 use super::engine::{self, LEAST_CONTEXT};
 use super::options::Options;
@@ -8,6 +8,7 @@ use crate::note::Note;
 use crate::request::{Flash, Settings};
 use crate::tools::argparse;
 
+/// The range of `--parallelrequests` in `koboldcpp.py`.
 const MOST_REQUESTS: u64 = 32;
 
 pub fn on(options: &Options, load: &Load, asked: &Settings) -> Vec<Note> {

@@ -1,6 +1,7 @@
 //! Image, speech, music and embedding models, which share the GPU with the text model.
 //!
-//! Their engines are not modelled. Each is charged what KoboldCpp sets aside for it, or more where that is too little.
+//! Their engines are not modelled. Each is charged what KoboldCpp sets aside for it (`autoset_gpu_layers` in
+//! `koboldcpp.py` 1.115), or more where that is too little.
 
 use anyhow::Result;
 
@@ -12,10 +13,10 @@ use crate::model::hub::Hub;
 use crate::request::{Flash, GpuUse, MAX_BATCH, Settings, Workload};
 use crate::size::{GIB, LARGEST, MIB};
 
-/// What an image takes to compute, beside the weights.
+/// Our allowance for computing an image, beside the weights. It was not measured.
 const IMAGE_WORK: u64 = 3 * GIB / 2;
 
-pub struct Side {
+pub struct SideModels {
     /// The kinds that are loaded on a GPU.
     pub kinds: Vec<&'static str>,
     /// For each GPU.
@@ -24,7 +25,7 @@ pub struct Side {
     pub set_aside: u64,
 }
 
-impl Side {
+impl SideModels {
     pub fn read(options: &Options, models: &Models, devices: &GpuChoice, flash: Flash, hub: &Hub) -> Result<Self> {
         let draft = models.draft.as_ref().map_or(0, |draft| draft.file_bytes / 2 * 3);
         let mut side = Self { kinds: Vec::new(), bytes: vec![0; devices.gpus.len()], set_aside: draft };
@@ -59,10 +60,10 @@ impl Side {
             let allowance = if file < GIB { 3 * file } else { 150 * MIB + file / 10 * 13 }.max(600 * MIB);
             side.add("speech", main, allowance, allowance);
         }
-        let (writer, player) = (size("musicllm")? / 20 * 21, size("musicdiffusion")? / 20 * 21);
-        if writer + player > 0 {
-            let player = if player > 0 { player + 600 * MIB } else { 0 };
-            let allowance = if options.is_on("musiclowvram") { writer.max(player) } else { writer + player };
+        let (language, diffusion) = (size("musicllm")? / 20 * 21, size("musicdiffusion")? / 20 * 21);
+        if language + diffusion > 0 {
+            let diffusion = if diffusion > 0 { diffusion + 600 * MIB } else { 0 };
+            let allowance = if options.is_on("musiclowvram") { language.max(diffusion) } else { language + diffusion };
             side.add("music", main, allowance, allowance);
         }
         if let Some(model) = &models.embeddings {
@@ -84,6 +85,7 @@ impl Side {
     }
 }
 
+/// What KoboldCpp sets aside for a projector, or a transcription or embedding model.
 pub fn usual_allowance(file: u64) -> u64 {
     (file / 2 * 3).max(350 * MIB)
 }

@@ -9,8 +9,9 @@ use crate::model::Model;
 use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
 use crate::tools::ggml::{DEFAULT_BATCH, DEFAULT_CHECKPOINTS, DEFAULT_PROMPT_CACHE_MIB};
 
+/// `n_batch` in common/common.h.
 const DEFAULT_LOGICAL_BATCH: i64 = 2048;
-/// What an automatic slot count comes to.
+/// What an automatic slot count comes to (tools/server/server.cpp).
 const AUTOMATIC_SLOTS: u32 = 4;
 
 /// How the slots share the cache.

@@ -15,13 +15,13 @@ use crate::tools::probe;
 
 /// `lms` may first have to wake its daemon.
 const TIMEOUT: Duration = Duration::from_secs(20);
-/// Lines that open with a bracket and are not the answer, such as a log's.
-const FALSE_STARTS: usize = 8;
+/// Log lines can start with `[` too, so this many such lines are tried as the start of the JSON.
+const MAX_PARSE_ATTEMPTS: usize = 8;
 
 /// A model, as `lms ls --json` lists it.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct ListedModel {
     #[serde(default)]
     pub model_key: String,
     pub path: String,
@@ -36,9 +36,9 @@ pub struct Entry {
 }
 
 #[derive(Deserialize, Serialize)]
-struct Group {
-    model: Entry,
-    variants: Vec<Entry>,
+struct VariantGroup {
+    model: ListedModel,
+    variants: Vec<ListedModel>,
 }
 
 /// How the argument picks a model.
@@ -59,9 +59,9 @@ pub struct Library<'a> {
 
 impl Library<'_> {
     /// An error, unless it is certain which file would be loaded here.
-    pub fn find(&self, name: &str, matching: Matching) -> Result<(Entry, PathBuf)> {
+    pub fn find(&self, name: &str, matching: Matching) -> Result<(ListedModel, PathBuf)> {
         if let Some(file) = self.home.file(name).filter(|_| matching.exact) {
-            return Ok((Entry { model_key: name.into(), path: name.into(), ..Entry::default() }, file));
+            return Ok((ListedModel { model_key: name.into(), path: name.into(), ..ListedModel::default() }, file));
         }
         let entry = choose(self.ask("lms-models", &["ls", "--json"])?, name, matching)?;
         let key = &entry.model_key;
@@ -78,17 +78,17 @@ impl Library<'_> {
     }
 
     /// A variant is identified as `owner/model@publisher/repository/file`.
-    fn file_of(&self, entry: &Entry) -> Option<PathBuf> {
+    fn file_of(&self, entry: &ListedModel) -> Option<PathBuf> {
         let identifiers = [Some(&entry.path), entry.indexed_model_identifier.as_ref()].into_iter().flatten();
         let mut paths = identifiers.flat_map(|text| [Some(text.as_str()), text.split_once('@').map(|(_, path)| path)]);
         paths.find_map(|path| self.home.file(path?))
     }
 
     /// A model from the catalogue is a name for one of its downloaded variants.
-    fn selected_variant(&self, entry: &Entry) -> Result<Option<Entry>> {
-        let groups: Vec<Group> = self.ask("lms-variants", &["ls", "--variants", "--json"])?;
+    fn selected_variant(&self, entry: &ListedModel) -> Result<Option<ListedModel>> {
+        let groups: Vec<VariantGroup> = self.ask("lms-variants", &["ls", "--variants", "--json"])?;
         let is_its =
-            |group: &Group| group.model.model_key == entry.model_key && group.model.device_identifier.is_none();
+            |group: &VariantGroup| group.model.model_key == entry.model_key && group.model.device_identifier.is_none();
         let mut variants = groups.into_iter().find(is_its).map(|group| group.variants).unwrap_or_default();
         if variants.len() > 1 {
             variants.retain(|variant| Some(&variant.model_key) == entry.selected_variant.as_ref());
@@ -109,18 +109,20 @@ impl Library<'_> {
 /// The JSON array among whatever else was printed.
 pub fn listed<T: DeserializeOwned>(answer: &str) -> Option<Vec<T>> {
     let starts = answer.match_indices('[').map(|(at, _)| at).filter(|&at| at == 0 || answer[..at].ends_with('\n'));
-    starts.take(FALSE_STARTS).find_map(|at| serde_json::Deserializer::from_str(&answer[at..]).into_iter().next()?.ok())
+    starts
+        .take(MAX_PARSE_ATTEMPTS)
+        .find_map(|at| serde_json::Deserializer::from_str(&answer[at..]).into_iter().next()?.ok())
 }
 
-fn choose(mut entries: Vec<Entry>, name: &str, matching: Matching) -> Result<Entry> {
+fn choose(mut entries: Vec<ListedModel>, name: &str, matching: Matching) -> Result<ListedModel> {
     let is_projector =
-        |entry: &Entry| entry.architecture.as_ref().is_some_and(|kind| kind.to_lowercase().contains("clip"));
+        |entry: &ListedModel| entry.architecture.as_ref().is_some_and(|kind| kind.to_lowercase().contains("clip"));
     entries.retain(|entry| {
         let matches = if matching.exact { entry.path == name } else { is_subsequence(name, &entry.model_key) };
         matches && !is_projector(entry) && !(matching.local_only && entry.device_identifier.is_some())
     });
     // The whole key is always the best match.
-    let is_whole_key = |entry: &Entry| entry.model_key.eq_ignore_ascii_case(name);
+    let is_whole_key = |entry: &ListedModel| entry.model_key.eq_ignore_ascii_case(name);
     if matching.takes_best && entries.iter().any(is_whole_key) {
         entries.retain(is_whole_key);
     }

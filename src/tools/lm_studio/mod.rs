@@ -34,7 +34,7 @@ pub static TOOL: Tool = Tool {
     service: Service::NONE,
 };
 
-/// Those of `load`, which `lms` refuses before the verb.
+/// The flags of `lms load`, from the source of `lms`. It accepts them only after the verb.
 const FLAGS: Table = &[
     (
         Arity::Zero,
@@ -47,6 +47,7 @@ const FLAGS: Table = &[
          --speculative-draft-max-tokens --speculative-draft-min-tokens --speculative-draft-min-continue-probability",
     ),
 ];
+/// Assumed to be llama.cpp's default for `--spec-draft-n-max` (common/common.h).
 const DEFAULT_DRAFT_TOKENS: u32 = 3;
 
 pub fn models_folder(env: &Env) -> Option<PathBuf> {

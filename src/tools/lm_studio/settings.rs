@@ -8,11 +8,11 @@ use crate::request::{CacheType, CacheTypes, Flash, MAX_BATCH, MAX_CONTEXT, MAX_S
 use crate::tools::argparse::Parsed;
 use crate::tools::ggml::DEFAULT_BATCH;
 
-/// What the app uses where nothing is saved.
+/// The app's defaults where nothing is saved. The slots are documented; the context is assumed.
 const DEFAULT_CONTEXT: u64 = 4096;
 const DEFAULT_SLOTS: u64 = 4;
 
-/// With where the context comes from.
+/// The settings, and whether the user chose the context.
 pub fn asked(parsed: &Parsed, saved: &Saved, home: &Home, model: &Model) -> Result<(Settings, Origin)> {
     let number = |key| saved.get(key).as_u64();
     let chosen_context = typed(parsed, "--context-length", MAX_CONTEXT)?.or(number("contextLength"));

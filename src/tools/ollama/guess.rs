@@ -1,5 +1,5 @@
-//! What Ollama believes that a model needs. It places layers by this belief, so a plan that fits the card but not
-//! the belief still spills. The formulas give the figures of its releases 0.17 to 0.33.
+//! Ollama's own estimate of what a model needs. It places layers by it, so a model that fits the card but not this
+//! estimate still spills. The formulas give the figures of its releases 0.17 to 0.33.
 
 use crate::model::gguf::Tensor;
 use crate::model::{Block, Model, Span, TensorRole};
@@ -8,7 +8,7 @@ use crate::size::TIB;
 
 /// The dimensions that the formulas use. As floats, their products cannot overflow.
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct Dimensions {
     architecture: String,
     width: f64,
     vocabulary: f64,
@@ -31,7 +31,7 @@ fn bytes(amount: f64) -> u64 {
     (amount as u64).min(64 * TIB)
 }
 
-impl Shape {
+impl Dimensions {
     pub fn of(model: &Model) -> Self {
         let largest = |of: fn(&Block) -> u64| model.blocks.iter().map(of).max().unwrap_or(0) as f64;
         let is_output = |tensor: &&Tensor| tensor.role == TensorRole::Output;
@@ -75,12 +75,12 @@ impl Shape {
         self.blocks.get(layer).map_or(self.output, |block| block.weight_bytes + bytes(self.guessed_cache(block, run)))
     }
 
-    /// Ollama knows the sliding window of Gemma 3 alone.
+    /// Ollama allows for a sliding window only in Gemma 3.
     fn guessed_cache(&self, block: &Block, run: &Settings) -> f64 {
         self.cache(block, self.architecture == "gemma3" && block.attention == Some(Span::Window), run)
     }
 
-    /// Ollama forgets the scales of a quantised cache, and charges one recurrent state to any block without attention.
+    /// Ollama leaves out the scales of a quantised cache, and charges a recurrent state to blocks without attention.
     fn cache(&self, block: &Block, windowed: bool, run: &Settings) -> f64 {
         if block.kv_heads == 0 {
             return 4.0 * self.state;

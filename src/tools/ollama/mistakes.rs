@@ -6,17 +6,17 @@ use crate::env::Env;
 use crate::note::Note;
 
 /// Often recommended, but read by no release. Each comes with what does the job.
-const INVENTED: [(&str, &str); 3] = [
+const NEVER_READ: [(&str, &str); 3] = [
     ("OLLAMA_NUM_CTX", "the server's OLLAMA_CONTEXT_LENGTH sets the context"),
     ("OLLAMA_NUM_GPU", "a Modelfile's num_gpu sets the layers"),
     ("OLLAMA_GPU_LAYERS", "a Modelfile's num_gpu sets the layers"),
 ];
 const MEANT_AS_OFF: [&str; 6] = ["off", "no", "n", "false", "disable", "disabled"];
 
-/// In the server's environment, or as invented variables in that of the command.
+/// The mistakes in the server's environment. Variables that Ollama never reads are looked for in our `own` too.
 pub fn warnings(release: Release, server: &Env, own: &Env) -> Vec<Note> {
     let is_set = |name| [server, own].iter().any(|env| variables::text(env, name).is_some());
-    let invented = INVENTED.into_iter().filter(|(name, _)| is_set(name));
+    let invented = NEVER_READ.into_iter().filter(|(name, _)| is_set(name));
     let invented = invented.map(|(name, instead)| format!("Ollama does not read {name}; {instead}"));
     let numbers = [CONTEXT, SLOTS, LOADED_MODELS, OVERHEAD].map(|name| number(release, server, name));
     let switches = [FLASH, SPREAD].map(|name| switch(server, name));
@@ -40,7 +40,7 @@ fn switch(env: &Env, name: &str) -> Option<String> {
 fn cache(release: Release, env: &Env) -> Option<String> {
     let text = variables::text(env, CACHE)?;
     let fault = match variables::cache_type(release, env) {
-        None => "is none of f16, q8_0 and q4_0".into(),
+        None => "is not f16, q8_0 or q4_0".into(),
         Some(kind) if kind.is_quantised() && variables::switch(env, FLASH) == Some(false) => {
             format!("needs flash attention, which {FLASH} turns off")
         }

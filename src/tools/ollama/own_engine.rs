@@ -8,11 +8,12 @@ use crate::size::TIB;
 /// Several GPUs never form a pipeline. An override, even one that moves nothing, tells the estimate so.
 pub const NO_PIPELINE: Override = Override { tensors: Tensors::Experts(0), gpu: None };
 
-/// These keep `WINDOW_MEMORY` tokens for each slot, however short their window.
-const REMEMBERING: [&str; 3] = ["gptoss", "gpt-oss", "gemma4"];
+/// These keep `WINDOW_MEMORY` tokens for each slot, however short their window (`NewSWAMemCache` in Ollama).
+const LONG_WINDOW_ARCHITECTURES: [&str; 3] = ["gptoss", "gpt-oss", "gemma4"];
 const WINDOW_MEMORY: u64 = 4096;
 
-/// The patches of the largest image, where Ollama scales it down further than llama.cpp does.
+/// The patches of the largest image, where Ollama scales it down further than llama.cpp does
+/// (model/models/qwen25vl/process_image.go and mistral3/imageproc.go).
 const MOST_PATCHES: [(&str, u64); 2] = [("qwen25vl", 5120), ("mistral3", 110 * 110)];
 
 /// An image encoder inside the model's file.
@@ -29,7 +30,7 @@ pub fn adapt(model: &mut Model, encoder_bytes: u64) -> Option<Encoder> {
     let architecture = model.architecture.as_str();
     // It reserves logits for the last token of each slot, not for a whole batch.
     model.vocabulary = 0;
-    if REMEMBERING.contains(&architecture) {
+    if LONG_WINDOW_ARCHITECTURES.contains(&architecture) {
         model.window = model.window.max(WINDOW_MEMORY);
     }
     let encoder = model.encoder.take()?;

@@ -1,4 +1,4 @@
-//! The environment of a running server. No route of its API tells, but Linux does.
+//! The environment of a running server. Its API does not show it, so it is read from the process, on Linux.
 
 use std::process::Command;
 use std::time::Duration;

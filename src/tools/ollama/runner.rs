@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::guess::Shape;
+use super::guess::Dimensions;
 use super::name::Name;
 use super::own_engine;
 use super::server::Server;
@@ -19,6 +19,7 @@ use crate::size::{GIB, MIB};
 
 /// Architectures that get one slot, ever since Ollama's own engine took them on.
 const SINGLE_SLOT: [&str; 6] = ["mllama", "qwen3vl", "qwen35", "qwen3next", "lfm2", "nemotron_h"];
+/// Ollama raises a vision model's context to this (its source up to 0.33).
 const LEAST_VISION_CONTEXT: u64 = 2048;
 const EMBEDDING_BATCH: u64 = 2048;
 
@@ -54,7 +55,7 @@ pub struct Runner {
     /// The Modelfile's `num_ctx`. The planner puts it in the settings that this model is asked about.
     pub context: Option<u64>,
     pub engine: RunnerKind,
-    pub shape: Shape,
+    pub shape: Dimensions,
     pub server: Rc<Server>,
     /// The server's GPUs that it may use, in the order of filling.
     pub filling_order: Vec<usize>,
@@ -78,7 +79,7 @@ impl Runner {
             _ => RunnerKind::LlamaRunner,
         };
         let is_own = matches!(engine, RunnerKind::Own { .. });
-        let shape = Shape::of(&parts.model);
+        let shape = Dimensions::of(&parts.model);
         let encoder_bytes = encoder_bytes(parts.projector.as_ref().unwrap_or(&parts.model));
         let own_encoder = is_own.then(|| own_engine::adapt(Rc::make_mut(&mut parts.model), encoder_bytes)).flatten();
 

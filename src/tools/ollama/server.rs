@@ -16,6 +16,7 @@ use crate::request::{CacheType, CacheTypes, Flash, MAX_CONTEXT, MAX_SLOTS, Origi
 use crate::size::{LARGEST, MIB};
 use crate::tools::ggml::{DEFAULT_CHECKPOINTS, DEFAULT_PROMPT_CACHE_MIB};
 
+/// `defaultModelsPerGPU` in server/sched.go.
 const LOADED_MODELS_PER_GPU: u32 = 3;
 
 /// The bundled llama-server inherits these, and they take the placement of every model away from Ollama.

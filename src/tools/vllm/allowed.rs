@@ -1,6 +1,6 @@
 //! What may be changed without making vLLM refuse to start for another reason.
 
-use super::load::Launch;
+use super::load::ServerCommand;
 use super::release::Release;
 use crate::estimate::paged::{Paged, Sizing};
 use crate::machine::{Gpu, Vendor};
@@ -8,17 +8,18 @@ use crate::request::{AllowedChanges, BatchLimits, CacheType, ContextLimits, Orig
 
 /// The length is part of the key of vLLM's compile cache. In coarse steps, most launches get the last one's.
 const CONTEXT_STEP: u64 = 4096;
+/// Our own floor for `--max-num-batched-tokens`.
 const LEAST_BATCH: u32 = 512;
 /// Below this many, the sampler and the graphs have little left to give.
 const AMPLE_SEQUENCES: u32 = 16;
 /// The pool fills the share, and serving takes more than the profile did. Published launches run out from here up.
 const HIGHEST_SHARE: f64 = 95.0;
 
-impl Launch<'_> {
+impl ServerCommand<'_> {
     pub fn allowed(&self, asked: &Settings, workload: &Paged) -> AllowedChanges {
         let is_cap = self.engine.sizing == Sizing::Free;
         let highest = if is_cap { 100.0 } else { HIGHEST_SHARE };
-        // Of a card whose real size is unknown, only the whole is certain not to be free.
+        // A card's real size is unknown under `--vram`, so only a share of 100% is sure to be too high.
         let must_be_free = |percent| !is_cap && (!self.assumed || percent >= 100.0);
         let share = asked.share.map(|percent| ShareLimits { highest, must_be_free: must_be_free(percent) });
         // Each rank works out its own pool from its share. On everything else they have to agree.

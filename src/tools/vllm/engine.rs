@@ -7,13 +7,19 @@ use super::model::Model;
 use super::placement::Parallelism;
 use super::release::Release;
 use crate::env::Env;
-use crate::estimate::paged::{Engine, Parallel, Sizing};
+use crate::estimate::paged::{EngineConfig, Parallel, Sizing};
 use crate::machine::Vendor;
 use crate::model::checkpoint::{Encoders, Mixer, Weights};
 use crate::request::MAX_BATCH;
 use crate::size::{GIB, LARGEST};
 
-pub fn read(flags: &Flags, model: &Model, placement: &Parallelism, release: Release, env: &Env) -> Result<Engine> {
+pub fn read(
+    flags: &Flags,
+    model: &Model,
+    placement: &Parallelism,
+    release: Release,
+    env: &Env,
+) -> Result<EngineConfig> {
     ensure!(
         flags.count("--offload-group-size", 0..=u64::MAX)?.unwrap_or(0) == 0,
         "`--offload-group-size` is not understood"
@@ -32,7 +38,7 @@ pub fn read(flags: &Flags, model: &Model, placement: &Parallelism, release: Rele
         true => parallel.pipeline + ahead,
         false => 1,
     };
-    Ok(Engine {
+    Ok(EngineConfig {
         parallel,
         partition: partition(env, parallel, architecture.layers.len())?,
         float_bytes: float_bytes(flags, "--dtype")?.unwrap_or(2),

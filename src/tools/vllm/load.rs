@@ -11,7 +11,7 @@ use super::placement::Parallelism;
 use super::release::Release;
 use super::write::Writer;
 use crate::env::Env;
-use crate::estimate::paged::{Engine, Paged, Sizing};
+use crate::estimate::paged::{EngineConfig, Paged, Sizing};
 use crate::estimate::runtime;
 use crate::http;
 use crate::machine::Gpu;
@@ -25,10 +25,10 @@ use crate::tools::{Host, Job, Resolved};
 const SMALL_CACHES: [&str; 7] = ["fp8", "int8", "int4", "nvfp4", "octave", "turboquant", "ultraquant"];
 
 /// Everything that the settings, the allowed changes and the notes depend on.
-pub struct Launch<'a> {
+pub struct ServerCommand<'a> {
     pub flags: &'a Flags,
     pub model: &'a Architecture,
-    pub engine: &'a Engine,
+    pub engine: &'a EngineConfig,
     pub placement: &'a Parallelism,
     pub release: Release,
     /// The cards come from `--vram`, so their real size is unknown.
@@ -55,7 +55,7 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
 
     // A card that `--gpu` names has a bandwidth. Its size is real, as is that of one that another launch shares.
     let assumed = machine.assumed && machine.gpus.iter().any(|gpu| gpu.bandwidth.is_none() && gpu.free == gpu.total);
-    let launch = Launch {
+    let launch = ServerCommand {
         flags: &flags,
         model: architecture,
         engine: &engine,
@@ -84,7 +84,7 @@ pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Reso
     }))
 }
 
-impl Launch<'_> {
+impl ServerCommand<'_> {
     fn settings(&self) -> Result<Settings> {
         let (default_batch, default_slots) = self.default_batch_and_slots();
         let count = |name, most: u32| anyhow::Ok(self.flags.count(name, 1..=most.into())?.map(|count| count as u32));

@@ -12,7 +12,7 @@ use crate::files;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(u32, u32);
 
-/// What came with which release.
+/// Each constant is the first release to behave so, from vLLM's source.
 impl Release {
     /// An 8-bit cache works on every card that computes in 8 bits, and not only on Hopper.
     pub const FP8_ON_ADA: Self = Self(0, 11);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::load::Launch;
+use super::load::ServerCommand;
 use super::release::Release;
 use crate::estimate::paged::Sizing;
 use crate::machine::Vendor;
@@ -13,7 +13,7 @@ use crate::size::{GIB, Size};
 /// A smaller difference in free memory is no reason to change cards.
 const NOTABLY_MORE: u64 = GIB;
 
-impl Launch<'_> {
+impl ServerCommand<'_> {
     pub fn roughness(&self) -> Option<String> {
         let packed =
             |name: String| !["auto", "float16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"].contains(&name.as_str());
@@ -102,7 +102,7 @@ impl Launch<'_> {
         Some(format!("`{variable}={list}` would give it {which} {} free", Size(fullest.free)))
     }
 
-    /// The fullest card sets the pace, so one more helps only if it has over half the room of the others.
+    /// The fullest card limits them all, so one more helps only if it has over half the room of the others.
     fn more_cards(&self) -> Option<String> {
         let (used, now) = (&self.placement.gpus, self.placement.parallel.tensor);
         let least = used.iter().map(|gpu| gpu.free).min()?;

@@ -33,8 +33,8 @@ fn each_gets_one_warning() {
     vramguard: warning: OLLAMA_KV_CACHE_TYPE=q8_0 needs flash attention, which OLLAMA_FLASH_ATTENTION turns off; with it the cache stays f16
     vramguard: warning: OLLAMA_KV_CACHE_TYPE=q8_0 needs flash attention, which OLLAMA_FLASH_ATTENTION turns off; with it models fail to load
     vramguard: warning: without OLLAMA_FLASH_ATTENTION=1, OLLAMA_KV_CACHE_TYPE does nothing for llama3.1:8b
-    vramguard: warning: OLLAMA_KV_CACHE_TYPE=q5_1 is none of f16, q8_0 and q4_0; with it the cache stays f16
-    vramguard: warning: OLLAMA_KV_CACHE_TYPE=q8 is none of f16, q8_0 and q4_0; with it models fail to load
+    vramguard: warning: OLLAMA_KV_CACHE_TYPE=q5_1 is not f16, q8_0 or q4_0; with it the cache stays f16
+    vramguard: warning: OLLAMA_KV_CACHE_TYPE=q8 is not f16, q8_0 or q4_0; with it models fail to load
     vramguard: warning: Ollama ignores OLLAMA_CONTEXT_LENGTH=32k: it takes only digits
     vramguard: warning: Ollama ignores OLLAMA_GPU_OVERHEAD=1GiB: it takes only digits
     vramguard: warning: Ollama 0.33.0 places layers without regard to OLLAMA_GPU_OVERHEAD; LLAMA_ARG_FIT_TARGET does that job

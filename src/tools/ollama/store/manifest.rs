@@ -21,13 +21,13 @@ pub const RUNNERS: [&str; 3] = match cfg!(all(target_os = "macos", target_arch =
 
 #[derive(Deserialize)]
 struct Manifest {
-    layers: Option<Vec<Layer>>,
+    layers: Option<Vec<ManifestLayer>>,
     manifests: Option<Vec<Variant>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Layer {
+struct ManifestLayer {
     media_type: String,
     digest: String,
 }
@@ -80,8 +80,9 @@ impl Manifest {
 
     /// The files of the layers of one kind.
     fn blobs(&self, root: &Path, kind: &str) -> Result<Vec<PathBuf>> {
-        let path =
-            |layer: &Layer| blob(root, &layer.digest).with_context(|| format!("a {kind} layer has a bad digest"));
+        let path = |layer: &ManifestLayer| {
+            blob(root, &layer.digest).with_context(|| format!("a {kind} layer has a bad digest"))
+        };
         let layers = self.layers.iter().flatten();
         layers.filter(|layer| layer.media_type.strip_prefix(LAYER_TYPE) == Some(kind)).map(path).collect()
     }
