@@ -55,7 +55,7 @@ impl Paths {
         match self.locate(name.as_ref())? {
             Located::Path(path) => Ok(path),
             Located::Repository(id, _) => {
-                bail!("{} is mapped to {id}, which is no local path", name.as_ref().display())
+                bail!("{} is mapped to {id}, which is not a local path", name.as_ref().display())
             }
         }
     }

@@ -21,7 +21,7 @@ use super::inherited::Inherited;
 use super::pairing::{Pairing, Receiver};
 use super::relay::{self, Relay};
 use super::signals::{self, Mailbox, Message};
-use super::sweep::{self, Change, KILL_TIMEOUT, ORPHAN_GRACE};
+use super::sweep::{self, ChildEvent, KILL_TIMEOUT, ORPHAN_GRACE};
 use super::workers::Workers;
 use super::{Failure, Program, Status};
 use crate::command::CommandLine;
@@ -220,9 +220,9 @@ impl Keeper {
         let mut status = None;
         sweep::reap(|pid, change| match change {
             _ if pid != self.tool => {}
-            Change::Ended(how) => status = Some(how),
-            Change::Suspended => self.mirror_suspension(true),
-            Change::Resumed => self.mirror_suspension(false),
+            ChildEvent::Ended(how) => status = Some(how),
+            ChildEvent::Suspended => self.mirror_suspension(true),
+            ChildEvent::Resumed => self.mirror_suspension(false),
         });
         status
     }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::inherited::Inherited;
 use super::keeper::{self, Orders, Report};
 use super::signals::{self, Mailbox, Message};
-use super::sweep::{self, Change};
+use super::sweep::{self, ChildEvent};
 use super::workers::Workers;
 use super::{Program, find};
 use crate::command::CommandLine;
@@ -191,7 +191,7 @@ impl Supervisor {
             }
             // As PID 1 we reap for the whole container.
             sweep::reap(|pid, change| match change {
-                Change::Ended(how) if pid == keeper => status = Some(how),
+                ChildEvent::Ended(how) if pid == keeper => status = Some(how),
                 _ => {}
             });
             match status {

@@ -59,14 +59,14 @@ fn listed(workers: &BTreeMap<u32, String>) -> String {
     if workers.len() == 1 { format!("worker {list}") } else { format!("workers {list}") }
 }
 
-pub enum Change {
+pub enum ChildEvent {
     Ended(Status),
     Suspended,
     Resumed,
 }
 
-/// Collects the news of every child, adopted ones included. Returns whether any child is left.
-pub fn reap(mut on_change: impl FnMut(Pid, Change)) -> bool {
+/// Collects each child's change of state, adopted ones included. Returns whether any child is left.
+pub fn reap(mut on_change: impl FnMut(Pid, ChildEvent)) -> bool {
     use nix::libc::{WEXITSTATUS, WIFCONTINUED, WIFEXITED, WIFSTOPPED, WTERMSIG, waitpid};
     let flags = WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED | WaitPidFlag::WCONTINUED | os::OWN_CHILDREN;
     loop {
@@ -75,10 +75,10 @@ pub fn reap(mut on_change: impl FnMut(Pid, Change)) -> bool {
         let pid = unsafe { waitpid(-1, &mut status, flags.bits()) };
         let change = match status {
             _ if pid <= 0 => return pid == 0,
-            _ if WIFCONTINUED(status) => Change::Resumed,
-            _ if WIFSTOPPED(status) => Change::Suspended,
-            _ if WIFEXITED(status) => Change::Ended(Status::Exited(WEXITSTATUS(status) as u8)),
-            _ => Change::Ended(Status::Killed(WTERMSIG(status))),
+            _ if WIFCONTINUED(status) => ChildEvent::Resumed,
+            _ if WIFSTOPPED(status) => ChildEvent::Suspended,
+            _ if WIFEXITED(status) => ChildEvent::Ended(Status::Exited(WEXITSTATUS(status) as u8)),
+            _ => ChildEvent::Ended(Status::Killed(WTERMSIG(status))),
         };
         on_change(Pid::from_raw(pid), change);
     }

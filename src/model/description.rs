@@ -50,7 +50,7 @@ pub struct Block {
     pub attention: Option<Span>,
     /// It has a KV cache of its own.
     pub caches: bool,
-    /// Attention has a learned sink, which only a GPU that holds it can flash.
+    /// Attention has a learned sink, so flash attention runs only on a GPU that holds that weight.
     pub sinks: bool,
     pub recurrence: Option<Recurrence>,
     pub side_cache: Option<SideCache>,

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::gguf::Tensor;
 use super::keys::Keys;
 
-/// Thirty seconds, as Whisper's encoder takes them.
+/// Thirty seconds: the 3000 frames of a chunk (tools/mtmd/mtmd-audio.cpp), which Whisper's encoder halves.
 const AUDIO_FRAMES: u64 = 1500;
 
 /// The starts of the names of projectors that merge four patches into a token, for images of any size.

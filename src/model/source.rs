@@ -49,7 +49,7 @@ impl Source {
         Ok(files::decode(&bytes))
     }
 
-    /// An error means that there is no telling.
+    /// An error means that it cannot be determined.
     pub fn exists(&self) -> Result<bool> {
         match self {
             Self::File(path) => Ok(path.exists()),

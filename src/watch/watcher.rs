@@ -9,11 +9,11 @@ use crate::env::Env;
 use crate::machine::{Gpu, Machine, Order, Sensor};
 use crate::terminal::say;
 
-type Plan = Vec<(String, u64)>;
+type PlannedUse = Vec<(String, u64)>;
 
 pub struct Watcher {
     tool: String,
-    plans: Sender<Plan>,
+    plans: Sender<PlannedUse>,
     alerts: Dispatcher,
 }
 
@@ -56,7 +56,13 @@ impl Watcher {
 }
 
 /// Runs from the first plan until the watcher is dropped.
-fn follow(mut monitor: Monitor, config: &Config, env: &Env, plans: &Receiver<Plan>, respond: impl Fn(Action, String)) {
+fn follow(
+    mut monitor: Monitor,
+    config: &Config,
+    env: &Env,
+    plans: &Receiver<PlannedUse>,
+    respond: impl Fn(Action, String),
+) {
     let Ok(mut plan) = plans.recv() else { return };
     let mut record = config.csv.as_deref().map(|path| Record::new(Some(path)));
     let pace = Pace::new(config.period());
@@ -83,7 +89,7 @@ fn follow(mut monitor: Monitor, config: &Config, env: &Env, plans: &Receiver<Pla
 }
 
 /// A card that the server does not use is no reason to stop it.
-fn servers_gpus(machine: &Machine, plan: &Plan, env: &Env) -> Vec<Gpu> {
+fn servers_gpus(machine: &Machine, plan: &PlannedUse, env: &Env) -> Vec<Gpu> {
     let planned: Vec<_> = machine.gpus.iter().filter(|gpu| plan.iter().any(|(id, _)| *id == gpu.id)).cloned().collect();
     if planned.is_empty() { machine.visible(env, Order::Driver) } else { planned }
 }

@@ -15,7 +15,7 @@ LLAMA = simgpu.LAB / "llama-7880/bin/llama-server"
 MODEL = simgpu.LAB / "models/llama-3.1-8b-Q4_K_M.gguf"
 # Without `--no-warmup`, layers on the CPU would really compute.
 WHOLE_MODEL = ["-m", MODEL, "-c", "32768", "-ngl", "99", "--no-warmup"]
-PATIENCE = 120
+TIMEOUT = 120
 
 
 class Launch:
@@ -27,10 +27,10 @@ class Launch:
         return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
 
     def wait_until_ready(self):
-        assert trial.wait_until_ready(self.process, self.port, PATIENCE), self.log
+        assert trial.wait_until_ready(self.process, self.port, TIMEOUT), self.log
 
     def is_serving(self):
-        reply = trial.call(self.port, "/completion", {"prompt": [300] * 64, "n_predict": 1}, PATIENCE)
+        reply = trial.call(self.port, "/completion", {"prompt": [300] * 64, "n_predict": 1}, TIMEOUT)
         return reply["tokens_evaluated"] == 64
 
 
@@ -57,7 +57,7 @@ def launch(command, env, port):
 
 
 def wait_until(happened):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while time.monotonic() < deadline:
         with suppress(OSError):
             if happened():

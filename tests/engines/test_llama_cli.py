@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import simgpu
 import trial
-from launches import MODEL, PATIENCE
+from launches import MODEL, TIMEOUT
 
 
 @pytest.mark.parametrize("build", ["7880", "debian"])
@@ -15,7 +15,7 @@ def test_a_chat_that_dies_bare_answers_guarded(guard, env, build):
     words = [simgpu.LAB / f"llama-{build}/bin/llama-cli", "-m", MODEL, "-c", "65536", "-ngl", "99", "--no-warmup"]
     words += ["--single-turn", "-p", "a" * 64, "-n", "1", "-v"]
     with simgpu.machine(["4060"]) as box:
-        options = {"env": box.env | env, "stdin": subprocess.DEVNULL, "capture_output": True, "timeout": PATIENCE}
+        options = {"env": box.env | env, "stdin": subprocess.DEVNULL, "capture_output": True, "timeout": TIMEOUT}
         checked, bare, guarded = [
             subprocess.run([*before, *words], check=False, text=True, errors="replace", **options)
             for before in ([guard, "check", "--format", "json"], [], [guard])

@@ -20,7 +20,7 @@ from simgpu import LAB
 
 OLLAMA = str(LAB / "ollama-0.17.0/bin/ollama")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-PATIENCE = 300
+TIMEOUT = 300
 LLAMA_8B, QWEN_14B, QWEN_SMALL = "llama-3.1-8b-Q4_K_M", "qwen3-14b-Q4_K_M", "qwen2.5-0.5b-Q8_0"
 QWEN_32B, EMBEDDER = "qwen3-32b-Q4_K_M", "bge-m3-F16"
 
@@ -33,7 +33,7 @@ class Server:
 
     def ask(self, route, **body):
         data = json.dumps(body).encode() if body else None
-        with DIRECT.open(f"http://{self.env['OLLAMA_HOST']}/api/{route}", data, timeout=PATIENCE) as answer:
+        with DIRECT.open(f"http://{self.env['OLLAMA_HOST']}/api/{route}", data, timeout=TIMEOUT) as answer:
             return json.load(answer)
 
     def load(self, model):
@@ -52,7 +52,7 @@ def running(command, env, variables, log):
         process = subprocess.Popen(command, env=env | variables, stderr=errors, start_new_session=True)
     server = Server(env, log)
     try:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while "Listening on" not in log.read_text():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)

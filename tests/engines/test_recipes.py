@@ -21,7 +21,7 @@ LLAMA = simgpu.LAB / "llama-7880/bin"
 MODELS = simgpu.LAB / "models"
 CHECKPOINT = "meta-llama/Llama-3.1-8B-Instruct"
 AS_PID_1 = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
-PATIENCE = 120
+TIMEOUT = 120
 
 
 def block(heading):
@@ -54,20 +54,20 @@ def stop_container(unshare):
     """As a container's runtime does: SIGTERM to PID 1 alone."""
     first = Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text()
     os.kill(int(first), signal.SIGTERM)
-    return unshare.wait(PATIENCE)
+    return unshare.wait(TIMEOUT)
 
 
 def context(port):
-    return trial.call(port, "/props", timeout=PATIENCE)["default_generation_settings"]["n_ctx"]
+    return trial.call(port, "/props", timeout=TIMEOUT)["default_generation_settings"]["n_ctx"]
 
 
 def test_llama_swap(user, port):
     line = yaml.safe_load(block("llama-swap"))["models"]["llama-8b"]["cmd"]
     with running(shlex.split(line.replace("${PORT}", str(port)).replace("/models", str(MODELS))), user) as server:
-        assert trial.wait_until_ready(server, port, PATIENCE)
+        assert trial.wait_until_ready(server, port, TIMEOUT)
         assert context(port) >= 16384
         os.killpg(server.pid, signal.SIGTERM)
-        assert server.wait(PATIENCE) == 0
+        assert server.wait(TIMEOUT) == 0
 
 
 def test_docker(user, port):
@@ -76,12 +76,12 @@ def test_docker(user, port):
     env = user | dict([lines["ENV"].split("=")]) | {"OLLAMA_HOST": f"127.0.0.1:{port}"}
     env |= {"OLLAMA_CONTEXT_LENGTH": "32768", "OLLAMA_NOPRUNE": "1", "OLLAMA_NO_CLOUD": "1"}
     with running(AS_PID_1 + json.loads(lines["ENTRYPOINT"]) + json.loads(lines["CMD"]), env) as container:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while subprocess.run(["ollama", "ps"], env=env, capture_output=True, check=False).returncode:
             assert container.poll() is None and time.monotonic() < deadline
             time.sleep(0.1)
-        trial.call(port, "/api/generate", {"model": "llama:8b"}, PATIENCE)
-        (loaded,) = trial.call(port, "/api/ps", timeout=PATIENCE)["models"]
+        trial.call(port, "/api/generate", {"model": "llama:8b"}, TIMEOUT)
+        (loaded,) = trial.call(port, "/api/ps", timeout=TIMEOUT)["models"]
         assert loaded["size_vram"] == loaded["size"]
         assert stop_container(container) == 0
 
@@ -91,7 +91,7 @@ def test_kubernetes(user, port):
     line = shlex.join(spec["command"] + spec["args"]).replace("8080", str(port)).replace("0.0.0.0", "127.0.0.1")
     command = shlex.split(line.replace("/app", str(LLAMA)).replace("/models", str(MODELS)))
     with running(AS_PID_1 + command, user | {"LLAMA_ARG_NO_WARMUP": "1"}) as container:
-        assert trial.wait_until_ready(container, port, PATIENCE)
+        assert trial.wait_until_ready(container, port, TIMEOUT)
         assert context(port) == 32768
         assert stop_container(container) == 0
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import simgpu
 import trial
-from launches import PATIENCE, free_ports, launch, wait_until
+from launches import TIMEOUT, free_ports, launch, wait_until
 
 MODELS = simgpu.LAB / "models"
 pytestmark = pytest.mark.parametrize("build", ["7880", "debian"])
@@ -71,7 +71,7 @@ def dies_loading(running, name):
         children = [pid for listed in lists for pid in listed.read_text().split()]
         return all(") Z " in Path(f"/proc/{pid}/stat").read_text() for pid in children)
 
-    trial.call(running.port, "/models/load", {"model": name}, PATIENCE)
+    trial.call(running.port, "/models/load", {"model": name}, TIMEOUT)
     wait_until(lambda: is_dead() or statuses(running)[name]["value"] == "loaded")
     return statuses(running)[name]["value"] != "loaded"
 
@@ -80,7 +80,7 @@ def assert_serves_as_reported(running, name, planned):
     start = len(running.log)
     prompt = [300] * ((planned["context"] - 8) // 64 * 64)
     try:
-        reply = trial.call(running.port, "/completion", {"model": name, "prompt": prompt, "n_predict": 1}, PATIENCE)
+        reply = trial.call(running.port, "/completion", {"model": name, "prompt": prompt, "n_predict": 1}, TIMEOUT)
     except urllib.error.HTTPError as error:
         pytest.fail(f"{name}: {error.read()}\n{running.log[-3000:]}")
     assert reply["tokens_evaluated"] == len(prompt)
@@ -97,7 +97,7 @@ def assert_dies_bare_and_serves_guarded(guard, words, card):
             assert_serves_as_reported(guarded, name, result["planned"])
         for name, status in statuses(guarded).items():
             if status["value"] == "loaded":
-                trial.call(guarded.port, "/models/unload", {"model": name}, PATIENCE)
+                trial.call(guarded.port, "/models/unload", {"model": name}, TIMEOUT)
         wait_until(lambda: all(status["value"] == "unloaded" for status in statuses(guarded).values()))
     for name in report:
         with router(words, card) as bare:

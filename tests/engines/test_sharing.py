@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import simgpu
 import trial
-from launches import LLAMA, MODEL, PATIENCE, WHOLE_MODEL, free_ports, launch
+from launches import LLAMA, MODEL, TIMEOUT, WHOLE_MODEL, free_ports, launch
 
 
 def test_three_servers_at_the_same_instant_all_come_up(guard, env):
@@ -31,6 +31,6 @@ def test_a_second_server_leaves_the_first_room_to_fill_its_context(guard, env):
             servers[-1].wait_until_ready()
         for server in reversed(servers):
             tokens = trial.call(server.port, "/props")["default_generation_settings"]["n_ctx"] - 64
-            reply = trial.call(server.port, "/completion", {"prompt": [300] * tokens, "n_predict": 1}, PATIENCE)
+            reply = trial.call(server.port, "/completion", {"prompt": [300] * tokens, "n_predict": 1}, TIMEOUT)
             assert reply["tokens_evaluated"] == tokens
         assert "which takes more as it is used" in servers[1].log

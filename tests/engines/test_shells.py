@@ -16,7 +16,7 @@ import trial
 LLAMA = simgpu.LAB / "llama-7880/bin"
 MODEL = simgpu.LAB / "models/llama-3.1-8b-Q4_K_M.gguf"
 TOO_LARGE = f"llama-server -m {MODEL} -c 32768 -ngl 99 --no-warmup"
-PATIENCE = 120
+TIMEOUT = 120
 
 PROFILES = {
     "bash": (".bashrc", 'eval "$(vramguard init bash)"'),
@@ -62,7 +62,7 @@ class Terminal:
         os.write(self.fd, keys.encode())
 
     def expect(self, text):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while text not in self.seen:
             ready, _, _ = select.select([self.fd], [], [], max(0, deadline - time.monotonic()))
             assert ready, f"no {text!r} in:\n{self.seen}"
@@ -82,7 +82,7 @@ def terminal(command, env):
         yield Terminal(ours)
     finally:
         os.close(ours)
-        process.wait(PATIENCE)
+        process.wait(TIMEOUT)
 
 
 def assert_serves(command, keys, user, port):
@@ -90,7 +90,7 @@ def assert_serves(command, keys, user, port):
         screen.type(keys)
         log = screen.expect("listening on")
         assert log.count("now needs") == 1, log
-        assert trial.call(port, "/completion", {"prompt": [1, 2, 3], "n_predict": 1}, PATIENCE)["tokens_evaluated"] == 3
+        assert trial.call(port, "/completion", {"prompt": [1, 2, 3], "n_predict": 1}, TIMEOUT)["tokens_evaluated"] == 3
         screen.type("\x03")
         screen.expect("cleaning up")
 
@@ -98,7 +98,7 @@ def assert_serves(command, keys, user, port):
 def test_the_bare_command_runs_out_of_memory(user, port):
     with simgpu.machine(["4060"]) as machine:
         command = [*TOO_LARGE.split(), "--port", str(port)]
-        bare = subprocess.run(command, env=machine.env | user, capture_output=True, timeout=PATIENCE, check=False)
+        bare = subprocess.run(command, env=machine.env | user, capture_output=True, timeout=TIMEOUT, check=False)
     assert bare.returncode != 0
 
 

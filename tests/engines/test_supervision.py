@@ -8,7 +8,7 @@ import ollama_store
 import pytest
 import simgpu
 import trial
-from launches import LLAMA, MODEL, PATIENCE, WHOLE_MODEL, free_ports, launch, wait_until
+from launches import LLAMA, MODEL, TIMEOUT, WHOLE_MODEL, free_ports, launch, wait_until
 
 OLLAMA = simgpu.LAB / "ollama-0.17.0/bin/ollama"
 
@@ -33,7 +33,7 @@ def test_sigterm_gives_llama_servers_clean_exit(send, guard, env):
         server.wait_until_ready()
         assert server.is_serving()
         send(server.process.pid, signal.SIGTERM)
-        assert server.process.wait(PATIENCE) == 0, server.log
+        assert server.process.wait(TIMEOUT) == 0, server.log
         assert "cleaning up before exit" in server.log
 
 
@@ -45,11 +45,11 @@ def test_ollama_leaves_no_runner(stop, guard, env, tmp_path):
     env |= {"OLLAMA_NOPRUNE": "1", "OLLAMA_NO_CLOUD": "1"}
     with simgpu.machine(["3090"]) as machine, launch([guard, OLLAMA, "serve"], machine.env | env, port) as server:
         wait_until(lambda: trial.call(port, "/api/version"))
-        assert trial.call(port, "/api/generate", {"model": "llama:8b", "stream": False}, PATIENCE)["done"]
+        assert trial.call(port, "/api/generate", {"model": "llama:8b", "stream": False}, TIMEOUT)["done"]
         group = server.process.pid
         assert any(" runner " in line for line in command_lines(group))
         server.process.send_signal(stop)
-        assert server.process.wait(PATIENCE) == (0 if stop == signal.SIGTERM else -stop)
+        assert server.process.wait(TIMEOUT) == (0 if stop == signal.SIGTERM else -stop)
         if stop == signal.SIGKILL:
             wait_until(lambda: not command_lines(group))
         assert command_lines(group) == []
@@ -87,4 +87,4 @@ def test_a_shortfall_is_measured_and_spares_the_next_launch(guard, env):
                 assert server.is_serving()
                 assert server.log.count("ran out of VRAM, though") == retries, server.log
                 server.process.terminate()
-                assert server.process.wait(PATIENCE) == 0
+                assert server.process.wait(TIMEOUT) == 0

@@ -23,7 +23,7 @@ pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
     let name = guard.typed.name();
     ensure!(
         !super::launch::behaviour(guard).is_client,
-        "this {name} command only asks another process to load the model; it is no service"
+        "this {name} command only asks another process to load the model; it is not a service"
     );
     let kind = Kind::of(guard);
     // Another user's service has other models and variables than this shell.

@@ -17,8 +17,8 @@ use crate::size::MIB;
 /// The engine rounds its totals down to this.
 const PRECISION: f64 = MIB as f64;
 
-/// One slot, with every layer on one GPU. The output matrix stays in RAM: asked, the engine makes room for a whole
-/// batch's logits, which a server does not, and they would hide the rest of the compute buffer.
+/// One slot, with every layer on one GPU. The output matrix stays in RAM: when it measures, the engine reserves a whole
+/// batch's logits, unlike a server, and they would hide the rest of the compute buffer.
 #[derive(Clone, Copy)]
 pub struct Question {
     pub context: u64,
@@ -102,7 +102,7 @@ enum Growth {
 }
 
 impl Load {
-    /// As `prepare`, with the engine's word on the main model.
+    /// As `prepare`, with the main model corrected by the engine's answers.
     pub fn prepare_with(mut self, answers: &Answers) -> Prepared {
         let stores = answers.parts(self.model.blocks.len());
         self.model = Rc::new(answers.with_windows(&self.model, &stores));
@@ -240,7 +240,7 @@ fn shares(model: &Model, blocks: &[usize], growth: Growth) -> Vec<(usize, f64)> 
 }
 
 impl Corrections {
-    /// `None` where no question reaches: the output layer, and a block that only drafts.
+    /// `None` for what the questions do not measure: the output layer, and a block that only drafts.
     pub fn cache(&self, model: &Model, block: usize, caches: &Caches, types: CacheTypes) -> Option<f64> {
         let parts = self.parts.get(block).filter(|parts| !(parts.is_empty() && model.blocks[block].predicts))?;
         let bytes = |part: &Part| {

@@ -8,7 +8,7 @@ use crate::model::Span;
 use crate::request::{Reads, Settings, Usage};
 
 /// Speed is predicted with a quarter of a request's context filled, or this many tokens if that is less.
-const DEEPEST: f64 = 8192.0;
+const MOST_FILLED_TOKENS: f64 = 8192.0;
 
 impl Prepared {
     pub(super) fn add_reads(
@@ -34,7 +34,7 @@ impl Prepared {
             used.per_token.weights = whole(weights(device));
         }
 
-        let depth = (caches.cells(Span::Full) / 4.0).min(DEEPEST);
+        let depth = (caches.cells(Span::Full) / 4.0).min(MOST_FILLED_TOKENS);
         let [key, value] = [settings.cache.key, settings.cache.value].map(|kind| kind.bytes_per_32 as f64 / 32.0);
         let value = if load.model.latent { 0.0 } else { value };
         for (index, (block, kept)) in load.model.blocks.iter().zip(&self.kept).enumerate() {

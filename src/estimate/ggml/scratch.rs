@@ -13,7 +13,7 @@ pub(super) const GRANULE: f64 = 2.0 * MIB as f64;
 const ALLOCATIONS: f64 = 6.0;
 /// With `-sm tensor`, as `ggml_cuda_ar_pipeline_init` logs it.
 const EXCHANGE_BYTES: f64 = 34.0 * MIB as f64;
-/// For a card that does not say: the largest one sold.
+/// For a card whose count is unknown: the RTX PRO 6000's, the highest in `machine/cards.rs`.
 const MOST_MULTIPROCESSORS: u32 = 188;
 
 /// ROCm's pool allocates this much more than it is asked for (`ggml_cuda_pool_leg` in ggml-cuda.cu).
@@ -57,7 +57,7 @@ fn vulkan_buffers(step: &Step, work: &Work) -> f64 {
     cache + scores.max(inputs) + VULKAN_PARTIAL_SUMS
 }
 
-/// One operation runs at a time, so a pool that reuses its memory is as large as the hungriest.
+/// One operation runs at a time, so a pool that reuses its memory is as large as the largest one needs.
 fn hungriest(step: &Step, work: &Work, gpu: &Gpu) -> f64 {
     let attention = if work.attention { attention(step, gpu) } else { 0.0 };
     let exchange = if work.shares_rows { step.floats(step.widths.matrices.sides) } else { 0.0 };

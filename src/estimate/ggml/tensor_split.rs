@@ -6,9 +6,9 @@
 use crate::model::gguf::Tensor;
 use crate::model::{Block, Model, State, TensorRole};
 
-/// A cut leaves at least this many elements together, for the sake of the kernels.
+/// A cut leaves at least this many elements together, for the sake of the kernels (`blck_size_perf` there).
 const LEAST_STEP: u64 = 128;
-/// Qwen's delta net is cut between its heads of keys.
+/// Qwen's delta net is cut between its key heads. The engine reads their count from `ssm_n_group`; this one is assumed.
 const DELTA_NET_KEY_HEADS: u64 = 16;
 
 /// Weights that are cut at the same places.
@@ -80,7 +80,7 @@ impl LayerCuts {
         for turn in 0..shares.len() {
             let gpu = (self.first_gpu + turn) % shares.len();
             running += shares[gpu];
-            // The shares are f32 values, whose sum can fall a hair short of a whole step.
+            // The shares are f32 values, whose sum can fall just short of a whole step.
             let reach = (running * cut.length as f64 + 0.01) as u64;
             let end = if turn + 1 == shares.len() { cut.length } else { reach - reach % cut.step.max(1) };
             give(gpu, if cut.length == 0 { 1.0 } else { end.saturating_sub(start) as f64 / cut.length as f64 });

@@ -21,7 +21,7 @@ fn in_one_lane(bytes: &[u8], most: u64) -> (usize, u64) {
 
 /// Each step waits for a length to load, so two walks at once take no longer than one. The second starts at a guess,
 /// which is right if the first ends exactly there. On the 385,000 strings of the lab's 8B model, two lanes take 0.40 ms
-/// and one takes 0.84, of the 4.4 ms that the benchmark allows a whole plan.
+/// and one takes 0.84.
 fn in_two_lanes(bytes: &[u8]) -> Option<(usize, u64)> {
     let half = bytes.len() / 2;
     let looks_like_length = |word: &[u8]| word[0] != 0 && word[1..] == [0; PREFIX - 1];

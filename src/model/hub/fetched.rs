@@ -1,4 +1,4 @@
-//! What the network has already told, so that a launch that waits or retries does not ask again.
+//! What was already fetched, so that a launch that waits or retries does not ask again.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};

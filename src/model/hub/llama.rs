@@ -13,7 +13,7 @@ use crate::model::source::Source;
 use crate::paths::Located;
 use crate::size::MIB;
 
-/// What llama.cpp looks for, in turn, when no quant is named.
+/// What llama.cpp looks for, in turn, when no quant is named (common/download.cpp).
 const DEFAULT_QUANTS: [&str; 2] = ["Q4_K_M", "Q8_0"];
 /// Marks of a GGUF file that only accompanies a model.
 const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];

@@ -86,7 +86,7 @@ impl Hub {
         }
     }
 
-    /// A deployment file may be a stranger's, so it makes us ask no host but the hub.
+    /// A deployment file is untrusted, so it cannot make us contact any host but the hub.
     pub fn url(&self, url: &str) -> Result<Source> {
         if self.env.paths().mapped(url.as_ref()).is_some() {
             return self.file(url.as_ref());

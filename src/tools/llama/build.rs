@@ -183,7 +183,7 @@ impl Build {
         }
     }
 
-    /// Presets aside, which come and go with the models of the month.
+    /// Preset flags are left out, since they change with each month's models.
     fn long_names(&self) -> impl Iterator<Item = &str> {
         let names = self.flags.iter().flat_map(|flag| &flag.names).map(String::as_str);
         names.filter(|name| name.starts_with("--") && !flags::is_preset(name))

@@ -24,7 +24,7 @@ pub fn kinds(args: &Args) -> Vec<&str> {
     lists.flat_map(|list| list.split(',')).filter(|kind| *kind != "none").chain(by_default).collect()
 }
 
-/// The heads that serve these kinds. DFlash has several heirs, which share its files' mark.
+/// The heads that serve these kinds. DFlash has several variants, which share its files' mark.
 pub fn head_marks(kinds: &[&str]) -> Vec<&'static str> {
     let serves = |mark: &str, kind: &str| {
         kind.contains(mark.trim_end_matches('-')) || (mark, kind) == ("dflash-", "draft-lilicorr")

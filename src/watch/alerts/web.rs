@@ -18,7 +18,7 @@ const REASON_LIMIT: usize = 200;
 pub struct Endpoint {
     pub url: String,
     pub authorization: Option<String>,
-    /// Struck from every reason, since a service or a proxy may echo the request.
+    /// Removed from every error message, since a service or a proxy may echo the request.
     pub secrets: Vec<String>,
 }
 

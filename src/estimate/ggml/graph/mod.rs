@@ -1,7 +1,7 @@
 //! The compute buffer, which holds the tensors of one batch on its way through the model.
 //!
 //! A tensor takes the smallest free gap that holds it, or else goes on top, and is never moved. So the buffer is as
-//! large as the hungriest step, plus the gaps that lie unused below that step's tensors.
+//! large as the largest step, plus the gaps that lie unused below that step's tensors.
 
 mod current;
 mod older;

@@ -44,7 +44,7 @@ impl Preset {
         let mut keys = self.ini.sections.iter().flat_map(|(name, keys)| keys.keys().map(move |key| (name, key)));
         let (section, key) =
             keys.find(|(_, key)| !OWN_KEYS.contains(&key.as_str()) && build.flag_of_key(key).is_none())?;
-        Some(Note::Warning(format!("{}: `{key}` in [{section}] is no option of this llama-server", self.name)))
+        Some(Note::Warning(format!("{}: `{key}` in [{section}] is not an option of this llama-server", self.name)))
     }
 }
 
