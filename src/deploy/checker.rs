@@ -96,7 +96,7 @@ impl<'a> Checker<'a> {
             Some(Err(error)) => (None, Judgement::Unknown(error)),
             _ => {
                 let env = self.env.clone().seeing(self.paths());
-                let guard = Guard::new(typed.clone(), self.sources, &env);
+                let guard = guard_for(typed.clone(), self.sources, &env);
                 (guard.tool, guard.judge(&self.circumstances))
             }
         };
@@ -177,8 +177,7 @@ impl<'a> Checker<'a> {
         let own_options = SETTINGS.iter().filter(|setting| DEPLOYED_OPTIONS.contains(&setting.name));
         let own_options = own_options.filter_map(|it| it.assign(launch.variables.get(&it.variable())?).ok());
         let (sources, env) = (self.sources.over(own_options), launch.env(self.env));
-        let mut guard = Guard { tool: launch.tool, ..Guard::new(typed.clone(), &sources, &env) };
-        guard.executable.take_if(|_| !launch.paths.is_here());
+        let mut guard = Guard { tool: launch.tool, ..guard_for(typed.clone(), &sources, &env) };
         guard.options.tool_version = launch.version.clone().or(guard.options.tool_version);
         let whole = match &guard.options.vram {
             Some(cards) => Machine::read(self.env, Some(cards), guard.options.ram)?,
@@ -186,6 +185,17 @@ impl<'a> Checker<'a> {
         };
         Ok(guard.judge(&Circumstances { machine: Some(part_of(whole, launch, held)?), ..self.circumstances.clone() }))
     }
+}
+
+/// What is installed here says nothing of a file's launch, or of another machine whose release is stated.
+fn guard_for<'a>(typed: CommandLine, sources: &'a Sources, env: &'a Env) -> Guard<'a> {
+    let mut guard = Guard::new(typed, sources, env);
+    // LM Studio's plans depend on no release, and only its program knows its models.
+    let is_stated = guard.options.tool_version.is_some() && guard.tool.is_some_and(|tool| tool.name != "lms");
+    if !env.paths().is_here() || (is_stated && guard.options.vram.is_some()) {
+        guard.executable = None;
+    }
+    guard
 }
 
 fn named(name: String, typed: CommandLine, launch: &Launch, judgement: Judgement) -> Named {

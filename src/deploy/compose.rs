@@ -91,6 +91,14 @@ fn describe(service: &Node, launch: &mut Launch) -> Result<Container> {
             container.add_gpu_count(text(&request["count"], launch)?.as_deref().unwrap_or("all"), launch);
         }
     }
+    // Swarm's way.
+    for resource in
+        resources["reservations"]["generic_resources"].items().iter().map(|it| &it["discrete_resource_spec"])
+    {
+        if resource["kind"].text().is_some_and(|kind| kind.to_ascii_lowercase().contains("gpu")) {
+            container.add_gpu_count(&text(&resource["value"], launch)?.unwrap_or_default(), launch);
+        }
+    }
     Ok(container)
 }
 

@@ -133,7 +133,9 @@ impl Container {
         launch.tool = launch.tool.filter(|_| launch.gpus != Gpus::NONE);
         let names_program = self.command.first().is_some_and(|word| !word.starts_with('-') && word != "serve");
         let assumed = || launch.tool.filter(|_| !names_program).map(|tool| Image::of_tool(tool.name));
-        let image = Image::official(&self.image).or_else(assumed).unwrap_or_default();
+        let official = Image::official(&self.image);
+        launch.expects_tool = official.is_some() && launch.gpus != Gpus::NONE;
+        let image = official.or_else(assumed).unwrap_or_default();
         match image.is_for_gpu {
             Some(true) if launch.gpus == Gpus::NONE => {
                 launch.fail("its image is built for a GPU, and it is given none")

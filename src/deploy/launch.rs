@@ -35,6 +35,8 @@ pub struct Launch {
     pub fault: Option<String>,
     /// The fault keeps us from seeing whether it starts one.
     pub may_hide_tool: bool,
+    /// It has a tool's official image and a GPU, so it is never passed over.
+    pub expects_tool: bool,
 }
 
 /// Those of the machine that a launch is given.
@@ -83,9 +85,10 @@ impl Launch {
         self.fault.get_or_insert(fault.into());
     }
 
-    /// Into words, at spaces outside quotes.
+    /// Into words, at spaces outside quotes. Only to a shell does `#` start a comment, so `shlex` is not shown it.
     pub fn split(&mut self, text: &str) -> Vec<String> {
-        shlex::split(text).unwrap_or_else(|| {
+        let restored = |words: Vec<String>| words.iter().map(|word| word.replace('\0', "#")).collect();
+        shlex::split(&text.replace('#', "\0")).map(restored).unwrap_or_else(|| {
             self.fail("a quote in its command is never closed");
             text.split_whitespace().map(|word| word.replace(['"', '\''], "")).collect()
         })
@@ -139,6 +142,12 @@ impl Launch {
         for pair in self.words.windows(2) {
             let is_value = pair[0].starts_with('-') && !pair[0].contains('=');
             ensure!(is_value || !pair[1].starts_with('$'), "`{}` is known only once it runs", pair[1]);
+            let word = pair[1].trim_start();
+            ensure!(word != "#" && !word.starts_with("#-"), "only a shell takes the `#` in its command for a comment");
+            let flag = word.split(['=', ' ']).next().unwrap_or_default();
+            let is_flag = flag.starts_with('-') && flag.trim_start_matches('-').starts_with(char::is_alphabetic);
+            ensure!(!is_flag || word == pair[1], "`{flag}` has a space before it, as after a stray backslash");
+            ensure!(!is_flag || !word[flag.len()..].starts_with(' '), "`{flag}` and its value must be two words");
         }
         // Ollama would take its default for a value that it cannot read.
         let is_unknown = |(name, value): &(&str, &str)| value.contains(UNKNOWN) && !is_secret(name);

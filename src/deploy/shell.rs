@@ -16,8 +16,9 @@ pub fn script(arguments: &[String]) -> Option<(&str, &[String])> {
 /// A launch for each command, with the variables and the folder that those before it leave.
 pub fn commands(mut script: &str, arguments: &[String], mut shell: Launch) -> Result<Vec<Launch>> {
     let (mut launches, mut open_blocks) = (Vec::new(), 0_usize);
+    let (mut document_end, mut follows_test) = (None, false);
     while !script.is_empty() {
-        let line = next_command(&mut script, arguments, &mut shell.variables)?;
+        let line = next_command(&mut script, &mut document_end, arguments, &mut shell.variables)?;
         let words = shell.split(&line);
         let mut words = &words[..];
         while let [keyword, rest @ ..] = words {
@@ -31,10 +32,15 @@ pub fn commands(mut script: &str, arguments: &[String], mut shell: Launch) -> Re
         }
         let (assignments, command) = words.split_at(words.iter().take_while(|it| assignment(it).is_some()).count());
         let assignments = assignments.iter().filter_map(|word| assignment(word));
+        // As in `[ -n "$LONG" ] && LENGTH=65536`.
+        let is_conditional = open_blocks > 0 || follows_test;
+        if !line.trim().is_empty() {
+            follows_test = command.first().is_some_and(|program| ["[", "[[", "test"].contains(&program.as_str()));
+        }
         match command {
             [] => {
                 for (name, value) in assignments {
-                    shell.variables.set(name, if open_blocks > 0 { UNKNOWN } else { value })?;
+                    shell.variables.set(name, if is_conditional { UNKNOWN } else { value })?;
                 }
             }
             [program, folder] if program == "cd" => shell.paths.folder.push(folder),
@@ -61,7 +67,13 @@ pub fn commands(mut script: &str, arguments: &[String], mut shell: Launch) -> Re
 }
 
 /// Takes one command off the script. Its variables are filled in and its redirections dropped, and its quotes stay.
-fn next_command(rest: &mut &str, arguments: &[String], variables: &mut Variables) -> Result<String> {
+/// `document_end` is the last line of a here-document that starts on the next line.
+fn next_command<'a>(
+    rest: &mut &'a str,
+    document_end: &mut Option<&'a str>,
+    arguments: &[String],
+    variables: &mut Variables,
+) -> Result<String> {
     let (mut line, mut quote) = (String::new(), None);
     loop {
         if let Some(after) = ["\"$@\"", "$@"].iter().find_map(|all| rest.strip_prefix(all)).filter(|_| quote.is_none())
@@ -92,15 +104,41 @@ fn next_command(rest: &mut &str, arguments: &[String], variables: &mut Variables
                 let home = variables.expand("$HOME")?;
                 line += &escaped(&home, None);
             }
+            ('+', None) if rest.starts_with('=') => {
+                // `NAME+=MORE` starts with the earlier value. vLLM's `--flag.key+=ITEM` stays.
+                let name = line.rsplit([' ', '\t']).next().unwrap_or_default();
+                variables.charge(name.len())?;
+                match variables.get(name).map(|value| format!("=\"{}\"", escaped(value, Some('"')))) {
+                    Some(earlier) => {
+                        variables.charge(earlier.len())?;
+                        (line, *rest) = (line + &earlier, &rest[1..]);
+                    }
+                    None if name.starts_with('-') => line.push(c),
+                    None => {}
+                }
+            }
+            // An array.
+            ('(', None) if line.ends_with('=') => *rest = rest.split_once(')').unwrap_or_default().1,
             ('#', None) if starts_word => *rest = rest.trim_start_matches(|c| c != '\n'),
             ('>' | '<', None) => {
                 if line.ends_with(" 1") || line.ends_with(" 2") {
                     line.pop();
                 }
                 let target = rest.trim_start_matches(['>', '<', '&', ' ']);
-                *rest = target.trim_start_matches(|c: char| !c.is_whitespace() && !";&|".contains(c));
+                let after = target.trim_start_matches(|c: char| !c.is_whitespace() && !";&|>".contains(c));
+                if c == '<' && rest.starts_with('<') && !rest.starts_with("<<") {
+                    *document_end = Some(target[..target.len() - after.len()].trim_matches(['-', '"', '\'', '\\']));
+                }
+                *rest = after;
             }
-            (';' | '&' | '|' | '\n' | '(' | ')', None) => return Ok(line),
+            ('\n', None) => {
+                if let Some(end) = document_end.take() {
+                    let lines = rest.split_inclusive('\n').take_while(|line| line.trim() != end);
+                    *rest = rest[lines.map(str::len).sum::<usize>()..].split_once('\n').unwrap_or_default().1;
+                }
+                return Ok(line);
+            }
+            (';' | '&' | '|' | '(' | ')', None) => return Ok(line),
             _ => line.push(c),
         }
     }
@@ -114,6 +152,6 @@ fn take(text: &mut &str) -> Option<char> {
 
 /// Outside quotes a value is split at its spaces, and nothing else in it means anything.
 fn escaped(value: &str, quote: Option<char>) -> String {
-    let special = if quote.is_some() { "\\\"" } else { "\\\"'#" };
+    let special = if quote.is_some() { "\\\"" } else { "\\\"'" };
     value.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
 }

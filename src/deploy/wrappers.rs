@@ -14,7 +14,7 @@ const MOST_WRAPPERS: usize = 16;
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
 const CONTAINERS: [&str; 3] = ["docker", "podman", "nerdctl"];
 /// Each runs the command that follows its own options, and changes nothing that bears on memory.
-const PREFIXES: [&str; 14] = [
+const PREFIXES: [&str; 19] = [
     "exec",
     "sudo",
     "nohup",
@@ -29,7 +29,14 @@ const PREFIXES: [&str; 14] = [
     "stdbuf",
     "tini",
     "dumb-init",
+    "conda",
+    "mamba",
+    "micromamba",
+    "poetry",
+    "uvx",
 ];
+/// Their options whose value may be a tool's name, as with a user called `ollama` or an environment called `vllm`.
+const NAMING_OPTIONS: [&str; 6] = ["-u", "-g", "-n", "--name", "--from", "--with"];
 
 pub fn is_wrapper(name: &str) -> bool {
     ["env", OWN_NAME].iter().chain(&SHELLS).chain(&CONTAINERS).chain(&PREFIXES).any(|wrapper| *wrapper == name)
@@ -38,6 +45,17 @@ pub fn is_wrapper(name: &str) -> bool {
 /// The launches of a tool that `launch` comes to. A script may have several, and most services have none.
 pub fn tools_in(mut launch: Launch, wrappers: usize) -> Result<Vec<Launch>> {
     ensure!(wrappers <= MOST_WRAPPERS, "a command has more than the limit of {MOST_WRAPPERS} wrappers");
+    let expecting = std::mem::take(&mut launch.expects_tool).then(|| launch.copy()).transpose()?;
+    let mut found = behind_wrapper(launch, wrappers)?;
+    if let Some(mut launch) = expecting.filter(|_| found.is_empty()) {
+        launch.words.truncate(1);
+        launch.fail("it has a tool's image and a GPU, but its command does not name the tool; no script is opened");
+        found.push(launch);
+    }
+    Ok(found)
+}
+
+fn behind_wrapper(mut launch: Launch, wrappers: usize) -> Result<Vec<Launch>> {
     let command = CommandLine::new(&launch.words);
     let name = command.name();
     if !is_wrapper(name) && name != "tools.sh" {
@@ -60,11 +78,11 @@ pub fn tools_in(mut launch: Launch, wrappers: usize) -> Result<Vec<Launch>> {
         "tools.sh" => {}
         _ if name == OWN_NAME => guard(arguments, &mut launch)?,
         _ => {
-            // The first words are enough to tell, and a user may be called `ollama`.
+            // The first words are enough to tell.
             let starts_command = |&at: &usize| {
                 let command = CommandLine::new(arguments[at..].iter().take(MOST_WRAPPERS));
-                let is_user = at > 0 && ["-u", "-g"].contains(&arguments[at - 1].as_str());
-                !is_user && (is_wrapper(command.name()) || Tool::of(&command).is_some() || command.name() == "uv")
+                let is_name = at > 0 && NAMING_OPTIONS.contains(&arguments[at - 1].as_str());
+                !is_name && (is_wrapper(command.name()) || Tool::of(&command).is_some() || command.name() == "uv")
             };
             // A program of another name is taken to follow at once.
             launch.words = arguments[(0..arguments.len()).find(starts_command).unwrap_or(0)..].to_vec();

@@ -161,7 +161,8 @@ pub static SETTINGS: &[Setting] = &[
         shape: Shape::Value("VERSION"),
         choices: Vec::new,
         summary: "The release to plan for, if the tool is not installed or cannot start",
-        details: "As in 0.11.0, or b7880 for llama.cpp. An image's tag comes first. Otherwise the newest is assumed.",
+        details: "As in 0.11.0, or b7880 for llama.cpp. In a check with --gpu or --vram, it also beats an installed tool. An \
+                  image's tag comes first. Otherwise the newest is assumed.",
         set: |options, text| {
             options.tool_version = Some(text.to_ascii_lowercase()).filter(|text| !text.is_empty());
             Ok(())

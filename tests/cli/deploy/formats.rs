@@ -71,6 +71,12 @@ fn what_cannot_be_known_is_never_a_pass() {
         ("command: -m /other/8b.gguf", "/other/8b.gguf is not on this machine; `--map PATH=MODEL` says"),
         ("command: -m '/models/8b.gguf", "a quote in its command is never closed"),
         ("command: --port 80", "it names no model"),
+        ("entrypoint: [bash, /start.sh]", "it has a tool's image and a GPU, but its command does not name the tool"),
+        ("entrypoint: bash -c 'A=(llama-server -m /models/8b.gguf); $${A[@]}'", "it has a tool's image and a GPU"),
+        ("command: [-m, /models/8b.gguf, -c 4096]", "`-c` and its value must be two words"),
+        ("command: >\n  -m /models/8b.gguf \\\n  -c 4096", "`-c` has a space before it"),
+        ("command: >\n  -m /models/8b.gguf\n  # -ngl 9\n  -c 4096", "only a shell takes the `#`"),
+        ("entrypoint: sh -c '[ -d a ] && F=-v; llama-server -m /models/8b.gguf $$F'", "`$(…)` is known only once"),
         ("extends: other", "`extends` is not followed"),
         ("entrypoint: sh -c 'llama-server -m /models/8b.gguf `cat flags`'", "`$(…)` is known only once it runs"),
         (
@@ -82,6 +88,25 @@ fn what_cannot_be_known_is_never_a_pass() {
         let found = outline(&sandbox, "--gpu 4090 --file one.yaml").remove(0);
         assert!(found.starts_with(&format!("one:2 unknown {cause}")), "{found}");
     }
+}
+
+#[test]
+fn a_here_document_is_no_part_of_the_script() {
+    let sandbox = project();
+    let lines = "cat <<'END' | tee a\n  don't run llama-server\n  END\n  llama-server -m /models/8b.gguf -c 512";
+    service(&sandbox, &format!("entrypoint: [sh, -c]\ncommand:\n- |\n  {lines}"));
+    assert_eq!(outline(&sandbox, "--gpu 4090 --file one.yaml"), ["one:2 fits 512 on 1"]);
+}
+
+#[test]
+fn swarms_gpus_are_counted() {
+    let sandbox = project();
+    let gpus = "generic_resources: [{discrete_resource_spec: {kind: NVIDIA-GPU, value: 2}}]";
+    service(
+        &sandbox,
+        &format!("command: -m /models/8b.gguf -c 512\ndeploy: {{resources: {{reservations: {{{gpus}}}}}}}"),
+    );
+    assert_eq!(outline(&sandbox, "--gpu 4xl4 --file one.yaml"), ["one:2 fits 512 on 2"]);
 }
 
 #[test]
