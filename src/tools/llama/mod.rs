@@ -99,13 +99,10 @@ pub fn rejects_verb(command: &CommandLine, program: &Path) -> bool {
     command.name() == UNIFIED.name && [TOOL.name, CHAT.name].iter().any(|single| name.starts_with(single))
 }
 
-fn parse(command: &CommandLine, build: &Build, host: &Host) -> Result<Args> {
-    let config = if build.engine().reads_config_file && host.env.paths().is_here() {
-        config_file::read(host.env)?
-    } else {
-        Vec::new()
-    };
-    Args::parse(build, &config, host.env, &command.args, verb(command).iter().len())
+fn parse(command: &CommandLine, build: &Build, env: &Env) -> Result<Args> {
+    let config =
+        if build.engine().reads_config_file && env.paths().is_here() { config_file::read(env)? } else { Vec::new() };
+    Args::parse(build, &config, env, &command.args, verb(command).iter().len())
 }
 
 fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved> {
@@ -119,7 +116,7 @@ fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved
         Some(executable) => {
             // A launch script may ignore `--help`, and start its server.
             let is_blind = files::script_head(executable).is_some()
-                && parse(command, &Build::newest(), host).is_ok_and(|args| !says_what_to_do(&args));
+                && parse(command, &Build::newest(), host.env).is_ok_and(|args| !says_what_to_do(&args));
             ensure!(!is_blind, "no argument names a model; if this script does, put vramguard inside it");
             let env = host.env;
             Build::of(executable, verb, env, || read_header_ahead(command, env))
@@ -141,15 +138,19 @@ fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved
         }
     };
     build.is_chat = is_chat || verb.is_some_and(|verb| CHAT_VERBS.contains(&verb));
-    let args = parse(command, &build, host)?;
+    let args = parse(command, &build, host.env)?;
     if args.last(Role::Info).or(args.last(Role::OtherServer)).is_some() {
         return Ok(Resolved::NoModel);
+    }
+    if let Some(word) = command.args.iter().filter_map(|word| word.to_str()).find(|word| word.starts_with("--model=")) {
+        bail!("llama-server takes no `=` in `{word}`; put a space there");
     }
     if let Some(mut router) = router::resolve(command, &args, &build, host)? {
         router.notes.extend(assumption);
         return Ok(Resolved::Router(router));
     }
-    let mut job = job(command, args, build, true, host)?;
+    let models = Models::read(&args, &build, host.hub())?.shared();
+    let mut job = job(command, args, models, build, true, host)?;
     job.notes.extend(assumption);
     Ok(Resolved::Job(job))
 }
@@ -167,15 +168,7 @@ fn says_what_to_do(args: &Args) -> bool {
 }
 
 /// A router's models have no environment of their own.
-fn job(command: &CommandLine, args: Args, build: Build, has_own_env: bool, host: &Host) -> Result<Job> {
-    if let Some(given) = args.last(Role::Opaque) {
-        bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
-    }
-    if let Some(word) = command.args.iter().filter_map(|word| word.to_str()).find(|word| word.starts_with("--model=")) {
-        bail!("llama-server takes no `=` in `{word}`; put a space there");
-    }
-    let models = Models::read(&args, &build, host)?;
-    ensure!(models.main.layers > 0, "{} is a projector or an adapter, not a language model", models.source);
+fn job(command: &CommandLine, args: Args, models: Models, build: Build, has_own_env: bool, host: &Host) -> Result<Job> {
     let machine = host.machine()?;
     let backends =
         host.executable.map(|server| Backends::of(server, &build.linked_backends, host.env)).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::args::Args;
 use super::build::Build;
@@ -14,22 +14,26 @@ use crate::model::hub::{CacheLayout, Hub};
 use crate::model::source::Source;
 use crate::note::Note;
 use crate::os;
-use crate::tools::{Host, ggml};
+use crate::tools::ggml;
 
-pub struct Models {
+/// `Models<Model>` can pass between threads.
+pub struct Models<M = Rc<Model>> {
     /// The main model as the user named it.
     pub name: String,
     pub source: Source,
-    pub main: Rc<Model>,
-    pub projector: Option<Rc<Model>>,
-    pub draft: Option<Rc<Model>>,
-    pub adapters: Vec<Rc<Model>>,
+    pub main: M,
+    pub projector: Option<M>,
+    pub draft: Option<M>,
+    pub adapters: Vec<M>,
     pub notes: Vec<Note>,
 }
 
-impl Models {
-    pub fn read(args: &Args, build: &Build, host: &Host) -> Result<Self> {
-        let (hub, layout) = (hub(args, host), build.cache_layout());
+impl Models<Model> {
+    pub fn read(args: &Args, build: &Build, hub: Hub) -> Result<Self> {
+        if let Some(given) = args.last(Role::Opaque) {
+            bail!("`{}` brings in a model or devices that cannot be seen from here", given.name);
+        }
+        let (hub, layout) = (configured(hub, args), build.cache_layout());
         let (source, repo_projector) = match args.text(Role::Repo) {
             Some(repo) => {
                 hub.gguf(repo, args.text(Role::RepoFile), layout).map(|found| (found.model, found.projector))?
@@ -46,8 +50,9 @@ impl Models {
         let draft = draft(args, build, &hub, layout)?;
 
         let mut notes = Vec::new();
-        let main = Rc::new(ggml::read_sharded(&source, &shards(args, &hub)?, &replacements(args)?, &mut notes)?);
-        let mut read = |source: &Source| ggml::read_model(source, &[], &mut notes).map(Rc::new);
+        let main = ggml::read_sharded(&source, &shards(args, &hub)?, &replacements(args)?, &mut notes)?;
+        ensure!(main.layers > 0, "{source} is a projector or an adapter, not a language model");
+        let mut read = |source: &Source| ggml::read_model(source, &[], &mut notes);
         Ok(Self {
             main,
             projector: projector.as_ref().map(&mut read).transpose()?,
@@ -58,10 +63,16 @@ impl Models {
             notes,
         })
     }
+
+    pub fn shared(self) -> Models {
+        let Self { name, source, main, projector, draft, adapters, notes } = self;
+        let (main, projector, draft) = (Rc::new(main), projector.map(Rc::new), draft.map(Rc::new));
+        Models { name, source, main, projector, draft, adapters: adapters.into_iter().map(Rc::new).collect(), notes }
+    }
 }
 
-pub fn hub(args: &Args, host: &Host) -> Hub {
-    let mut hub = host.hub();
+/// The hub as the command's flags set it up.
+pub fn configured(mut hub: Hub, args: &Args) -> Hub {
     hub.offline |= args.is_on(Role::Offline) == Some(true);
     hub.token = args.text(Role::RepoToken).map(String::from).or(hub.token);
     hub

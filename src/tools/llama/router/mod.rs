@@ -8,7 +8,6 @@ mod write;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
@@ -19,13 +18,14 @@ use super::args::{Args, Place};
 use super::build::Build;
 use super::flags::Role;
 use super::ini::{self, SHARED, UNNAMED};
-use super::models;
+use super::models::{self, Models};
 use crate::command::CommandLine;
 use crate::estimate::runtime;
 use crate::machine::Reading;
 use crate::model::source::Source;
 use crate::note::Note;
-use crate::tools::{Host, Job, RoutedModel, Router};
+use crate::parallel;
+use crate::tools::{Host, RoutedModel, Router};
 
 /// Each costs a launch a few milliseconds.
 const MOST_MODELS: usize = 1000;
@@ -55,13 +55,13 @@ struct Listed {
 /// `None`: the command starts no router.
 pub fn resolve(command: &CommandLine, args: &Args, build: &Build, host: &Host) -> Result<Option<Router>> {
     let names_file = args.value(Role::Model).or(args.value(Role::ModelUrl)).is_some();
-    // `--model=FILE` is a mistake, which a single command's job explains.
-    let is_mistyped = command.args.iter().any(|word| word.as_encoded_bytes().starts_with(b"--model="));
-    if !build.engine().routes || build.is_chat || is_mistyped || args.last(Role::Opaque).is_some() {
+    if !build.engine().routes || build.is_chat || args.last(Role::Opaque).is_some() {
         return Ok(None);
     }
     let repository_preset = match args.text(Role::Repo) {
-        Some(repository) if build.engine().routes_repositories => models::hub(args, host).preset(repository)?,
+        Some(repository) if build.engine().routes_repositories => {
+            models::configured(host.hub(), args).preset(repository)?
+        }
         _ => None,
     };
     let is_router = repository_preset.is_some() || (!names_file && args.value(Role::Repo).is_none());
@@ -90,19 +90,26 @@ fn router(
     for flag in NOT_PASSED_ON.into_iter().filter_map(|role| build.with_role(role)) {
         passed_on.remove(&flag.names[0]);
     }
-    let (reading, start) = (beside_router(&build, host)?, Instant::now());
-    let resolve_model = |(name, model): (&String, &Listed)| {
-        let mut options = model.options.clone();
-        options.extend(passed_on.clone());
+    let command_of = |model: &Listed| {
+        let options: Options = model.options.clone().into_iter().chain(passed_on.clone()).collect();
         let words = super::verb(command).map(OsString::from).into_iter().chain(options.into_values().flatten());
-        let command = CommandLine { args: words.collect(), ..command.clone() };
-        // A hub that does not answer holds the router up once, not once for each model.
-        let network_timeout = host.network_timeout.saturating_sub(start.elapsed());
-        let host = Host { reading: &reading, network_timeout, ..*host };
-        let job = job(name, model, &command, &build, &host);
+        CommandLine { args: words.collect(), ..command.clone() }
+    };
+    let commands: Vec<_> = listed.iter().map(|(name, model)| (name, &model.section, command_of(model))).collect();
+    // The models share one deadline, so a hub that does not answer holds the router up only once.
+    let (env, hub) = (host.env, host.hub());
+    let read = parallel::map(&commands, parallel::cores(), |(name, section, command)| {
+        ensure!(can_be_heading(section, name, &build), "no preset can have a section of this name; rename the file");
+        let args = super::parse(command, &build, env)?;
+        Ok((Models::read(&args, &build, hub.clone())?, args))
+    });
+    let host = Host { reading: &beside_router(&build, host)?, ..*host };
+    let routed = |((name, _, command), read): ((&String, _, _), Result<(Models<_>, _)>)| {
+        let job =
+            read.and_then(|(models, args)| super::job(&command, args, models.shared(), build.clone(), false, &host));
         RoutedModel { name: name.clone(), command, job }
     };
-    let models: Vec<_> = listed.iter().map(resolve_model).collect();
+    let models: Vec<_> = commands.into_iter().zip(read).map(routed).collect();
 
     let limit = args.number(Role::ModelsMax, i32::MIN.into()..=i32::MAX.into())?.unwrap_or(USUAL_LIMIT);
     let counts_models = !passed_on.contains_key(MEMORY_LIMIT_FLAG);
@@ -133,11 +140,9 @@ fn router(
     })
 }
 
-fn job(name: &str, model: &Listed, command: &CommandLine, build: &Build, host: &Host) -> Result<Job> {
-    let section = model.section.as_str();
-    let has_heading = ini::is_name(section) && section != SHARED && preset::model_name(section, build) == name;
-    ensure!(has_heading, "no preset can have a section of this name; rename the file");
-    super::job(command, super::parse(command, build, host)?, build.clone(), false, host)
+/// Whether a preset's section with this heading would speak of the model `name`.
+fn can_be_heading(section: &str, name: &str, build: &Build) -> bool {
+    ini::is_name(section) && section != SHARED && preset::model_name(section, build) == name
 }
 
 /// The cache, then `--models-dir`, then the preset's sections: each later one adds to, or replaces, the earlier.
@@ -207,5 +212,5 @@ fn beside_router(build: &Build, host: &Host) -> Result<Reading> {
     if build.engine().router_holds_context {
         machine.gpus.iter_mut().for_each(|gpu| gpu.free = gpu.free.saturating_sub(runtime::context(gpu)));
     }
-    Ok(Reading::new(move || Ok(machine.clone())))
+    Ok(Reading::of(machine))
 }
