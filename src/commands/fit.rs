@@ -1,5 +1,6 @@
 //! `vramguard fit`: what can I run, and at what context?
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -42,7 +43,8 @@ pub fn run(args: &Args, sources: &Sources, env: &Env) -> ExitCode {
         named => named.iter().map(|name| catalog::named(name, env, &hub)).collect(),
     };
     let mut problems = Vec::new();
-    let candidates: Vec<_> = found.into_iter().filter_map(|list| keep_error(list, &mut problems)).flatten().collect();
+    let (lists, mut seen) = (found.into_iter().filter_map(|list| keep_error(list, &mut problems)), HashSet::new());
+    let candidates: Vec<_> = lists.flatten().filter(|candidate| seen.insert(candidate.model.clone())).collect();
     let machine = keep_error(reading.get(), &mut problems);
     let rows = machine.map(|machine| rows(&candidates, machine, sources, env)).unwrap_or_default();
     let mut rows: Vec<_> = rows.into_iter().filter_map(|row| keep_error(row, &mut problems)).collect();

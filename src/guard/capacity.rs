@@ -5,11 +5,11 @@ use anyhow::{Result, bail};
 use super::{Circumstances, Guard, changes, learned_bytes};
 use crate::command::CommandLine;
 use crate::estimate::speed::SpeedModel;
-use crate::machine::Reading;
-use crate::plan::{Knob, Longest, Plan, Terms};
+use crate::machine::{Gpu, Reading};
+use crate::plan::{Keep, Knob, Longest, Plan, Terms};
 use crate::request::Request;
 use crate::size::Size;
-use crate::tools::Resolved;
+use crate::tools::{Job, Resolved};
 
 /// Coding agents send 24,000 tokens in their first request, so below this an 8-bit cache is worth its small loss.
 const COMFORTABLE_CONTEXT: u64 = 32768;
@@ -21,8 +21,12 @@ pub struct Capacity {
     pub q8_0: Option<u64>,
     pub limit: u64,
     pub is_rough: bool,
+    /// Those that its tool would use.
+    pub gpus: Vec<Gpu>,
     /// The best way to run it. `None`: there is none.
     pub launch: Option<Launch>,
+    /// The bytes of RAM that are missing, where that is why.
+    pub ram_short: Option<u64>,
 }
 
 pub struct Launch {
@@ -36,29 +40,49 @@ pub struct Launch {
 impl Guard<'_> {
     /// The command asks for every layer on the GPU, one slot, and the longest context that the model can use.
     pub fn capacity(&self, reading: &Reading, circumstances: &Circumstances) -> Result<Capacity> {
-        let tool = self.known_tool()?;
-        let Resolved::Job(job) = self.resolve(tool, reading, circumstances)? else { bail!("it is not a model") };
+        let (tool, mut job) = (self.known_tool()?, self.job(reading, circumstances)?);
+        if let Some(typed) = job.writer.in_full() {
+            let env = self.env.with(&typed.env);
+            let (executable, options) = (self.executable.clone(), self.options.clone());
+            job = Guard { typed, executable, options, env: &env, ..*self }.job(reading, circumstances)?;
+        }
         let (_, learned, terms) = self.terms(tool, None, &job, reading.get()?, circumstances);
         let terms = Terms { shortfall: learned_bytes(&job.loads, &learned), ..terms };
         let Longest { limit, as_asked, eight_bit } = terms.longest(&job.loads);
         let context = |plan: &Option<Plan>| plan.as_ref().map(|plan| plan.settings.context);
         let (f16, q8_0) = (context(&as_asked), context(&eight_bit));
-        let least = limit.min(terms.policies[0].min_context);
+        let policy = &terms.policies[0];
+        let least = limit.min(policy.min_context);
         let launch = |plan: &Plan, cost| Launch {
             command: job.writer.write(plan).command,
             context: plan.settings.context,
             tokens_per_second: SpeedModel::FITTED.tokens_per_second(&plan.usage, job.loads.gpus(), terms.ram_bandwidth),
             cost,
         };
-        let whole = if f16 >= q8_0.min(Some(COMFORTABLE_CONTEXT.max(least))) { as_asked } else { eight_bit };
-        let launch = match whole.filter(|plan| plan.settings.context >= least) {
-            Some(plan) => Some(launch(&plan, None)),
+        let may_compress = !policy.keeps(Keep::Kv) && policy.min_cache.is_quantised();
+        let compresses = may_compress && f16 < q8_0.min(Some(COMFORTABLE_CONTEXT.max(least)));
+        let whole = if compresses { eight_bit } else { as_asked };
+        let (launch, ram_short) = match whole.filter(|plan| plan.settings.context >= least) {
+            Some(plan) => (Some(launch(&plan, None)), None),
             None => {
                 let decision = Terms { max_context: Some(least), ..terms.clone() }.decide(&job.loads);
-                decision.outcome.ok().map(|plan| launch(&plan, Some(cost(&decision.request, &plan))))
+                let usage = decision.outcome.as_ref().map_or_else(|refusal| &refusal.usage, |plan| &plan.usage);
+                // A launch may read weights from the disk for every token, but that is nothing to suggest.
+                let in_ram = decision.budget.ram_need(usage).saturating_add(usage.ram.mapped);
+                let short = decision.budget.ram.map(|ram| in_ram.saturating_sub(ram)).filter(|&bytes| bytes > 0);
+                let plan = decision.outcome.ok().filter(|_| short.is_none());
+                (plan.map(|plan| launch(&plan, Some(cost(&decision.request, &plan)))), short)
             }
         };
-        Ok(Capacity { file_bytes: job.file_bytes, f16, q8_0, limit, is_rough: job.loads.is_rough(), launch })
+        let (file_bytes, is_rough, gpus) = (job.file_bytes, job.loads.is_rough(), job.loads.gpus().to_vec());
+        Ok(Capacity { file_bytes, f16, q8_0, limit, is_rough, gpus, launch, ram_short })
+    }
+
+    fn job(&self, reading: &Reading, circumstances: &Circumstances) -> Result<Job> {
+        match self.resolve(self.known_tool()?, reading, circumstances)? {
+            Resolved::Job(job) => Ok(job),
+            _ => bail!("it is not a model"),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::json::SCHEMA;
 use crate::guard::capacity::Capacity;
 use crate::guard::changes;
-use crate::machine::Machine;
+use crate::machine::{Gpu, Machine};
 use crate::size::Size;
 use crate::terminal::{BAD, BOLD, GOOD, WARN, plain};
 
@@ -36,7 +36,7 @@ pub fn table(rows: &[Row], machine: &Machine, with_commands: bool) -> String {
     let is_unique = |row: &Row| rows.iter().filter(|other| other.label == row.label).count() == 1;
     let labels: Vec<_> = rows.iter().map(|row| plain(if is_unique(row) { &row.label } else { &row.model })).collect();
     let width = labels.iter().map(|label| label.chars().count()).fold("Model".len(), usize::max);
-    let mut text = format!("{}\n\n", room(machine));
+    let mut text = format!("{}\n\n", room(rows, machine));
     let _ = writeln!(text, "{BOLD}{:width$}  {:9}  {:>22}{BOLD:#}", "", "", "Longest context on GPU");
     let _ = writeln!(
         text,
@@ -62,19 +62,27 @@ fn speed(capacity: &Capacity) -> Option<f64> {
     capacity.launch.as_ref()?.tokens_per_second
 }
 
-fn room(machine: &Machine) -> String {
-    let gpus: Vec<_> =
-        machine.gpus.iter().map(|gpu| format!("{} with {} free", plain(&gpu.name), Size(gpu.free))).collect();
+/// A GPU that no model's tool would use is left out.
+fn room(rows: &[Row], machine: &Machine) -> String {
+    let is_used = |gpu: &&Gpu| rows.iter().flat_map(|row| &row.capacity.gpus).any(|used| used.id == gpu.id);
+    let described = |gpu: &Gpu| format!("{} with {} free", plain(&gpu.name), Size(gpu.free));
+    let each: Vec<_> = machine.gpus.iter().filter(is_used).map(described).collect();
+    let counted = |same: &[String]| match same {
+        [one] => one.clone(),
+        _ => format!("{} × {} each", same.len(), same[0]),
+    };
+    let gpus: Vec<_> = each.chunk_by(PartialEq::eq).map(counted).collect();
     let gpus = if gpus.is_empty() { "No GPU".into() } else { gpus.join(", ") };
     machine.ram.map_or(gpus.clone(), |ram| format!("{gpus}; {} of RAM available", Size(ram.available)))
 }
 
 fn verdict(capacity: &Capacity) -> String {
     let (style, text) = match &capacity.launch {
-        None => (BAD, "no".into()),
+        None => (BAD, capacity.ram_short.map_or("no".into(), |bytes| format!("no: RAM is {} short", Size(bytes)))),
         Some(launch) => match &launch.cost {
+            Some(_) if capacity.gpus.is_empty() => (WARN, format!("on the CPU, at {}", launch.context)),
             Some(cost) => (WARN, format!("partly: at {}, {cost}", launch.context)),
-            None if capacity.f16.max(capacity.q8_0) == Some(capacity.limit) => (GOOD, "yes, at its full length".into()),
+            None if launch.context >= capacity.limit => (GOOD, "yes, at its full length".into()),
             None => (GOOD, "yes".into()),
         },
     };

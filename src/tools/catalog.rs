@@ -49,12 +49,12 @@ pub fn named(name: &OsStr, env: &Env, hub: &Hub) -> Result<Vec<Candidate>> {
     if let Some(stored) = stored_names(env).unwrap_or_default().iter().find(|stored| Some(*stored) == wanted.as_ref()) {
         return Ok(vec![in_store(stored)]);
     }
-    if gguf_stem(&text).is_some() || text.starts_with(['.', '/']) || text.matches('/').count() != 1 {
+    let Some(repository) = repository(&text) else {
         bail!("{text}: no such file, folder or Ollama model; a repository is named as ORG/NAME");
-    }
-    let quants = hub.quants(&text)?;
+    };
+    let quants = hub.quants(&repository)?;
     if quants.is_empty() {
-        return Ok(vec![checkpoint(name, true)]);
+        return Ok(vec![checkpoint(repository.as_ref(), true)]);
     }
     let candidate = |quant: Quant| {
         let (model, picks) = match quant.tag {
@@ -72,6 +72,16 @@ pub fn named(name: &OsStr, env: &Env, hub: &Hub) -> Result<Vec<Candidate>> {
         }
     };
     Ok(quants.into_iter().map(candidate).collect())
+}
+
+/// `ORG/NAME[:QUANT]`, also as the address of its page, or as Ollama pulls it.
+fn repository(text: &str) -> Option<String> {
+    let address = text.strip_prefix("https://").unwrap_or(text);
+    let id = match address.split_once('/') {
+        Some(("huggingface.co" | "hf.co", path)) => path.split(['/', '?', '#']).take(2).collect::<Vec<_>>().join("/"),
+        _ => text.to_owned(),
+    };
+    (gguf_stem(&id).is_none() && !id.starts_with(['.', '/']) && id.matches('/').count() == 1).then_some(id)
 }
 
 /// What the known tools have downloaded: a result for the folders, and one for Ollama's store.
@@ -110,8 +120,8 @@ fn in_folders(folders: impl IntoIterator<Item = PathBuf>) -> Result<Vec<Candidat
 /// The first file of a GGUF that does not only accompany a model.
 fn is_model(name: &str) -> bool {
     let lower = name.to_lowercase();
-    let is_companion = ["mmproj", "imatrix"].iter().any(|mark| lower.contains(mark))
-        || ["lora-", "mtp-", "eagle3-", "dflash-", "dspark-"].iter().any(|mark| lower.starts_with(mark));
+    let is_companion = ["mmproj", "imatrix", "eagle3", "dflash", "dspark"].iter().any(|mark| lower.contains(mark))
+        || ["lora-", "mtp-", "ggml-vocab-"].iter().any(|mark| lower.starts_with(mark));
     gguf_stem(name).is_some() && Shard::named(name).is_none_or(|shard| shard.number == 1) && !is_companion
 }
 

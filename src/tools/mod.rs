@@ -102,6 +102,12 @@ pub trait Writer {
     /// Called only for a plan with changes.
     fn write(&self, plan: &Plan) -> Rewrite;
 
+    /// For `fit`, which sizes a command before it knows the model: the command that serves all of this model with a
+    /// 16-bit cache, where the typed one does not.
+    fn in_full(&self) -> Option<CommandLine> {
+        None
+    }
+
     /// What to say of the settings that the tool will run with, changed or not.
     fn remarks(&self, _settings: &Settings) -> Vec<Note> {
         Vec::new()

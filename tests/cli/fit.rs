@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::ollama;
 use crate::support::Sandbox;
-use crate::support::gguf::{Gguf, Q8_0};
+use crate::support::gguf::{F16, Gguf, Q8_0, Shape};
 use crate::support::server::{Reply, Server};
 use crate::vllm::checkpoint::Checkpoint;
 
@@ -145,7 +145,11 @@ fn a_repository_has_a_row_for_each_quant_before_any_is_downloaded() {
     m-Q8_0      7.9 GiB           -           -   about 12  partly: at 8192, 2.1 GiB of weights in RAM
         llama-server -hf org/m:Q8_0 -c 8192 -ngl 999 -np 1 -ctk q8_0 -ctv q8_0 -fa on -ncffn 9
     ");
-    assert_eq!(rows(&sandbox, "org/m:q8_0")[0]["model"], "org/m:Q8_0");
+    for name in ["org/m:q8_0", "hf.co/org/m:Q8_0", "https://huggingface.co/org/m/tree/main org/m"] {
+        let rows = rows(&sandbox, name);
+        assert_eq!(rows.last().unwrap()["model"], "org/m:Q8_0");
+        assert_eq!(rows.len(), if name.contains("tree") { 2 } else { 1 });
+    }
 }
 
 #[test]
@@ -183,6 +187,62 @@ fn without_a_gpu_every_model_runs_on_the_cpu() {
     let mut sandbox = with_models(&["4060"]);
     let row = &rows(sandbox.set("CUDA_VISIBLE_DEVICES", "-1"), "models/llama-8b-Q4_K_M.gguf")[0];
     assert_eq!((&row["max_context"]["f16"], &row["cost"]), (&Value::Null, &"runs on the CPU".into()));
+}
+
+#[test]
+fn the_first_line_counts_the_gpus_that_would_be_used() {
+    let mut sandbox = with_models(&["3060", "3060", "4060"]);
+    let run = sandbox.set("CUDA_VISIBLE_DEVICES", "0,1").run("fit models/big");
+    assert_eq!(run.stdout.lines().next(), Some("2 × RTX 3060 with 11.8 GiB free each; 64.0 GiB of RAM available"));
+    let run = sandbox.set("CUDA_VISIBLE_DEVICES", "-1").run("fit models/big");
+    assert!(run.stdout.starts_with("No GPU;") && run.stdout.contains("on the CPU, at 8192"), "{run}");
+}
+
+#[test]
+fn a_model_whose_weights_would_be_read_from_the_disk_does_not_fit() {
+    assert_snapshot!(with_models(&["3060"]).run("fit --verbose --ram 16G models/big"), @"
+    exit 0
+    --- stdout
+    RTX 3060 with 11.8 GiB free; 16.0 GiB of RAM available
+
+                                 Longest context on GPU
+    Model                  Size   f16 cache  q8_0 cache   Tokens/s  Fits
+    llama-70b-Q4_K_M   39.6 GiB           -           -          -  no: RAM is 14.9 GiB short
+    ");
+}
+
+#[test]
+fn a_cache_type_in_the_environment_changes_no_figure() {
+    let mut sandbox = with_models(&["3060"]);
+    ollama::install(&sandbox, "llama3.1:8b", &Gguf::llama_8b());
+    let names = "models/llama-8b-Q4_K_M.gguf llama3.1:8b";
+    let plain = rows(&sandbox, names);
+    for name in ["LLAMA_ARG_CACHE_TYPE_K", "LLAMA_ARG_CACHE_TYPE_V", "OLLAMA_KV_CACHE_TYPE"] {
+        sandbox.set(name, "q4_0");
+    }
+    let rows = rows(&sandbox, names);
+    assert_eq!(
+        [&rows[0]["max_context"], &rows[1]["max_context"]],
+        [&plain[0]["max_context"], &plain[1]["max_context"]]
+    );
+    assert!(words(&rows[0]).join(" ").contains("-ctk f16 -ctv f16"), "{}", rows[0]);
+    assert!(words(&rows[1]).contains(&"OLLAMA_KV_CACHE_TYPE=f16"), "{}", rows[1]);
+}
+
+#[test]
+fn a_cache_that_is_to_be_kept_is_kept_in_the_command() {
+    let row = &rows(&with_models(&["3060"]), "--keep kv models/qwen-14b-Q4_K_M.gguf")[0];
+    assert_eq!(words(row)[3..], ["-c", "13312", "-ngl", "999", "-np", "1"]);
+}
+
+#[test]
+fn an_embedding_model_gets_the_flags_that_its_longest_input_needs() {
+    let sandbox = Sandbox::with_cards(&["3060"]);
+    let encoder = Gguf::dense("bert", Shape::of([12, 768, 3072, 12, 12, 64, 30522, 8192]), F16);
+    encoder.set("pooling_type", 1).write(sandbox.path("encoder.gguf"));
+    Gguf::qwen_half_b().set("pooling_type", 3).write(sandbox.path("decoder.gguf"));
+    let added = |name| words(&rows(&sandbox, name)[0])[9..].join(" ");
+    assert_eq!([added("encoder.gguf"), added("decoder.gguf")], ["--embedding -b 8192 -ub 8192", "--embedding"]);
 }
 
 #[test]

@@ -218,6 +218,7 @@ fn job(command: &CommandLine, args: Args, models: Models, build: Build, has_own_
         only_gpu: devices.only_gpu(),
         gpu_ids: devices.cuda_ids().filter(|_| has_own_env),
         has_draft,
+        model: models.main.clone(),
         overrides_compete,
         weaknesses,
         args,

@@ -1,6 +1,7 @@
 //! Writes a plan into the command line. Every argument that the plan does not concern keeps its bytes and place.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::args::{Args, Place};
 use super::build::Build;
@@ -8,6 +9,7 @@ use super::flags::Role;
 use super::remarks::{self, Weaknesses};
 use super::settings::Slots;
 use crate::command::{CommandLine, Edits};
+use crate::model::Model;
 use crate::note::Note;
 use crate::plan::{Change, Knob, Plan};
 use crate::request::{AllowedChanges, CacheType, CacheTypes, Settings};
@@ -30,6 +32,7 @@ pub struct LlamaWriter {
     /// What `CUDA_VISIBLE_DEVICES` calls them, where it can be set and tells them apart.
     pub gpu_ids: Option<Vec<String>>,
     pub has_draft: bool,
+    pub model: Rc<Model>,
     /// An override sends tensors to a GPU, so a typed `-ncmoe` must keep its precedence over it.
     pub overrides_compete: bool,
 }
@@ -46,6 +49,23 @@ enum Edit {
 impl Writer for LlamaWriter {
     fn remarks(&self, settings: &Settings) -> Vec<Note> {
         remarks::on_settings(settings, &self.weaknesses, self.allowed.useful_context)
+    }
+
+    fn in_full(&self) -> Option<CommandLine> {
+        let mut edits = Vec::new();
+        if self.asked.cache != CacheTypes::both(CacheType::F16) {
+            edits.extend([Role::CacheKey, Role::CacheValue].map(|role| set(role, CacheType::F16.name)));
+        }
+        if self.model.is_embedding {
+            edits.push(Edit::Switch(Role::Embeddings, true));
+            // With no cache, an input must fit one batch (`can_split` in tools/server/server-context.cpp).
+            if !self.model.blocks.iter().any(|block| block.caches) {
+                edits.extend([Role::Batch, Role::MicroBatch].map(|role| set(role, self.model.trained_context)));
+            }
+        }
+        let mut editor = Editor { writer: self, edits: Edits::of(&self.typed), variables: Vec::new() };
+        let is_changed = edits.into_iter().filter_map(|edit| editor.apply(edit)).count() > 0;
+        is_changed.then(|| editor.edits.finish(self.typed.args.len()))
     }
 
     fn write(&self, plan: &Plan) -> Rewrite {

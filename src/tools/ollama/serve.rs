@@ -11,6 +11,7 @@ use super::remarks::listed;
 use super::runner::Runner;
 use super::server::Server;
 use super::store::{Contents, Entry, Store};
+use super::variables::CONTEXT;
 use super::writer::{Audience, OllamaWriter};
 use crate::command::CommandLine;
 use crate::note::Note;
@@ -37,6 +38,8 @@ pub fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     };
     let mut notes = mistakes::warnings(release, host.env, host.env);
     notes.extend(told.err().map(|cause| host.assuming(cause, format!("Ollama {release}"))));
+    let ignored = format!("`--num-ctx` counts only for `ollama run`; the server's context is {CONTEXT}");
+    notes.extend(host.client_context.map(|_| Note::Info(ignored)));
     if let Some((_, first)) = errors.first() {
         let names: Vec<_> = errors.iter().map(|(name, _)| name.to_string()).collect();
         notes.push(Note::Warning(format!("cannot plan for {}: {first:#}", listed(&names))));

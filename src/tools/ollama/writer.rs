@@ -11,7 +11,7 @@ use super::{loads, remarks};
 use crate::command::CommandLine;
 use crate::note::Note;
 use crate::plan::{Change, Knob, Outlook, Plan};
-use crate::request::{Origin, Settings};
+use crate::request::{CacheType, Origin, Settings};
 use crate::size::MIB;
 use crate::tools::{Job, Rewrite, Writer};
 
@@ -69,6 +69,12 @@ impl Writer for OllamaWriter {
             rewrite.notes.push(Note::Info(text.into()));
         }
         rewrite
+    }
+
+    fn in_full(&self) -> Option<CommandLine> {
+        let mut command = self.typed.clone();
+        command.env.insert(CACHE.into(), Some(CacheType::F16.name.into()));
+        self.server.settings.cache.key.is_quantised().then_some(command)
     }
 
     fn remarks(&self, settings: &Settings) -> Vec<Note> {

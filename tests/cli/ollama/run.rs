@@ -78,6 +78,21 @@ fn a_spill_is_foretold_with_its_remedy_and_the_client_runs_as_typed() {
 }
 
 #[test]
+fn a_clients_context_beats_the_modelfiles_and_that_of_a_loaded_model() {
+    let loaded = json!([{ "name": "m:latest", "size": 5 * GIB, "size_vram": 5 * GIB, "context_length": 4096 }]);
+    for loaded in [json!([]), loaded] {
+        let (sandbox, _server) = with_8b(&["4060"], loaded, "num_ctx 4096");
+        assert_eq!(sandbox.run("check --num-ctx 4096 ollama run m").status, Some(0));
+        let report = sandbox.run("check --format json --num-ctx 32768 ollama run m").json();
+        assert_eq!((&report["asked"]["context"], &report["verdict"]), (&json!(32768), &json!("adjusted")));
+        let run = sandbox.run("check --num-ctx 32768 ollama run m");
+        assert!(run.stdout.contains("will spill to the CPU") && run.stdout.contains("PARAMETER num_ctx"), "{run}");
+        install(&sandbox, "m:latest", &Gguf::llama_8b());
+        assert!(sandbox.run("check --num-ctx 32768 ollama serve").stdout.contains("counts only for `ollama run`"));
+    }
+}
+
+#[test]
 fn a_model_that_no_setting_saves_still_runs() {
     let mut sandbox = machine(&["4060"], OLD);
     let shown = shown(&sandbox, &Gguf::qwen_14b(), "");
