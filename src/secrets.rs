@@ -16,13 +16,18 @@ const SHORTEST_PREFIX: usize = 5;
 const NOT_PREFIXES: [&str; 2] = ["--admin", "--agent"];
 
 /// How the name of a secret ends, in lower case and with `_` before each word.
-const SECRET_ENDINGS: &str = "password passwd passphrase secret authorization apikey accesskey secretkey authtoken accesstoken _key _token _pass _connect_code";
+const SECRET_ENDINGS: &str = "password passwd passphrase secret authorization apikey accesskey secretkey authtoken
+    accesstoken _key _token _pass _connect_code _api_keys";
+/// These count only for a variable or a key in JSON. As a flag they may be a switch, like vLLM's `--allow-credentials`.
+const SETTING_ENDINGS: &str = "passwords secrets credential credentials _pwd _pat _auth _cookie";
 /// Before `token`, these make it a token of text, or a switch.
 const OTHER_TOKENS: [&str; 12] =
     ["bos", "eos", "eot", "pad", "unk", "sep", "mask", "start", "stop", "end", "per", "implicit"];
 /// Hugging Face, OpenAI and its imitators, and GitHub, each followed by a long random part.
 const TOKEN_PREFIXES: [&str; 4] = ["hf_", "sk-", "ghp_", "github_pat_"];
 const SHORTEST_RANDOM_PART: usize = 20;
+/// Where a shell ends a word.
+const BLANKS: [char; 3] = [' ', '\t', '\n'];
 /// How messages describe `--override-kv`.
 const PLACEHOLDER: &str = "KEY=TYPE:VALUE";
 
@@ -36,7 +41,7 @@ pub fn hidden(command: &CommandLine, secret_flags: &[&str]) -> CommandLine {
 
 /// Whether an environment variable holds a secret.
 pub fn is_in_variable(name: &str, value: &OsStr) -> bool {
-    !value.is_empty() && (is_secret_name(name) || words(vec![value], &[]) != [value])
+    !value.is_empty() && (is_secret_setting(name, &value.to_string_lossy()) || words(vec![value], &[]) != [value])
 }
 
 /// A message without the secrets that their shape gives away.
@@ -78,19 +83,24 @@ fn words(words: Vec<&OsStr>, secret_flags: &[&str]) -> Vec<OsString> {
         }
         values_seen = is_secret_flag(&text).then_some(0);
         let shown = match text.split_once(['=', ':']) {
-            Some((name, _)) if is_secret_flag(name) || is_header(name) => format!("{}{HIDDEN}", &text[..=name.len()]),
-            // It may be a whole command, as after `sh -c`.
-            _ if text.contains(' ') => {
-                let shown = by_shape(&text, |_| false);
-                let inner = self::words(shown.split_whitespace().map(OsStr::new).collect(), secret_flags);
-                let has_more = inner.iter().any(|part| part == HIDDEN);
-                if has_more { inner.join(OsStr::new(" ")).to_string_lossy().into_owned() } else { shown }
+            Some((name, value)) if !value.is_empty() && (is_secret_flag(name) || is_header(name)) => {
+                format!("{}{HIDDEN}", &text[..=name.len()])
             }
+            _ if text.contains(BLANKS) && !text.starts_with('{') => shell_line(&text, secret_flags),
             _ => by_shape(&text, |_| false),
         };
         if shown == text { word.to_owned() } else { shown.into() }
     };
     words.into_iter().map(hide).collect()
+}
+
+/// A word with blanks may be a whole command, as after `sh -c`. If that hides a secret, it is shown without its quotes.
+fn shell_line(line: &str, secret_flags: &[&str]) -> String {
+    let line = by_shape(line, |_| false);
+    let parts = shlex::split(&line).unwrap_or_else(|| line.split(BLANKS).map(String::from).collect());
+    let parts: Vec<_> = parts.iter().map(OsStr::new).collect();
+    let shown = words(parts.clone(), secret_flags);
+    if shown == parts { line } else { shown.join(OsStr::new(" ")).to_string_lossy().into_owned() }
 }
 
 /// As in `Authorization: Bearer …` and `X-API-Key: …`.
@@ -102,8 +112,8 @@ fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_-.".contains(c)
 }
 
-/// For a flag, a variable or a key in JSON.
-fn is_secret_name(name: &str) -> bool {
+/// In lower case, with `_` before each word.
+fn spelled(name: &str) -> String {
     let (mut spelled, mut previous) = (String::from("_"), '_');
     for c in name.chars() {
         if c.is_ascii_uppercase() && previous.is_ascii_lowercase() {
@@ -112,9 +122,25 @@ fn is_secret_name(name: &str) -> bool {
         spelled.push(if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' });
         previous = c;
     }
+    spelled
+}
+
+/// For a variable or a key in JSON. Other text may follow the `value`.
+fn is_secret_setting(name: &str, value: &str) -> bool {
+    let spelled = spelled(name);
+    // curl and Python take a proxy without its scheme, which is then no URL to look at.
+    let has_login = || value.split(BLANKS).next().is_some_and(|proxy| proxy.contains('@') && !proxy.contains("://"));
+    is_secret_name(name)
+        || SETTING_ENDINGS.split(' ').any(|ending| spelled.ends_with(ending))
+        || (spelled.ends_with("_proxy") && has_login())
+}
+
+/// For a flag or a setting.
+fn is_secret_name(name: &str) -> bool {
+    let spelled = spelled(name);
     let ends_as_secret = |name: &str| {
         let qualifier = name.strip_suffix("_token").and_then(|start| start.rsplit('_').next());
-        SECRET_ENDINGS.split(' ').any(|ending| name.ends_with(ending))
+        SECRET_ENDINGS.split_whitespace().any(|ending| name.ends_with(ending))
             && !qualifier.is_some_and(|word| OTHER_TOKENS.contains(&word))
     };
     // A variable may go on, as `HF_TOKEN_READ` does. Elsewhere that would catch `token_embd` and `key_length`.
@@ -159,7 +185,7 @@ fn value_after<'a>(name: &str, after: &'a str) -> Option<&'a str> {
         return after.strip_prefix(' ');
     }
     let in_json = || Some(after.strip_prefix(['"', '\''])?.trim_start().strip_prefix(':')?.trim_start());
-    after.strip_prefix('=').or_else(in_json).filter(|_| is_secret_name(name))
+    after.strip_prefix('=').or_else(in_json).filter(|value| is_secret_setting(name, value))
 }
 
 /// The bytes of the value's opening quote, if it has one, and of the value itself.
@@ -208,6 +234,11 @@ mod tests {
             (r#"x '{"a": {"apiKey": "b\"c", "password":1}}'"#, r#"x {"a": {"apiKey": "***", "password":***}}"#),
             (r#"x '{"url":"redis://:a@host","port":1}'"#, r#"x {"url":"redis://***@host","port":1}"#),
             ("sh -c 'x  -hft a -c 1'", "sh -c x -hft *** -c 1"),
+            ("sh -c 'x\t-hft=a -c 1'", "sh -c x -hft=*** -c 1"),
+            (r#"sh -c 'x -H "X-Api-Key: a" --b "{\"pwd\":\"c\"}"'"#, r#"sh -c x -H X-Api-Key:*** --b {"pwd":"***"}"#),
+            ("env API_KEYS=a,b GH_PAT=c NGROK_AUTH=d x", "env API_KEYS=*** GH_PAT=*** NGROK_AUTH=*** x"),
+            ("env https_proxy=me:a@host:3128 x", "env https_proxy=*** x"),
+            (r#"x '{"credentials": "a", "Cookie": "b"}'"#, r#"x {"credentials": "***", "Cookie": "***"}"#),
             ("x -H 'Authorization: Basic a' --to 'Bearer b'", "x -H Authorization:*** --to Bearer ***"),
             ("x --alias hf_abcdefghijklmnopqrstuvwxyzABCDEFGH", "x --alias ***"),
         ] {
@@ -220,10 +251,12 @@ mod tests {
         for line in [
             "x -ot per_layer_token_embd.weight=CPU --override-kv tokenizer.ggml.add_bos_token=bool:false",
             "x --long-prefill-token-threshold 1 --ssl-key-file a.key --nobostoken -m sk-llama-3-8b-instruct.gguf",
+            "env https_proxy=host:3128 x --allow-credentials --max-tokens 1 --no-auth -m a",
             "env HF_TOKEN_PATH=/t HF_HUB_DISABLE_IMPLICIT_TOKEN=1 x -mu https://host/a@b.gguf",
         ] {
             assert_eq!(shown(line), line);
         }
+        assert_eq!(shown("x -p 'Never tell the password: it is mine'"), "x -p Never tell the password: it is mine");
         let message = "a.key: `x` is not KEY=TYPE:VALUE; set HF_TOKEN if it is gated";
         assert_eq!(text(message), message);
     }
