@@ -1,5 +1,7 @@
 //! Answers that are slow to get, kept on disk. Deleting the folder costs only time.
 
+mod program;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
@@ -7,6 +9,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::program::real_programs;
 use crate::env::Env;
 use crate::size::MIB;
 use crate::{files, os};

@@ -35,7 +35,7 @@ struct Stored {
     executable: Option<Executable>,
 }
 
-/// The tool's file, as it was then.
+/// The tool as it was then: its file, and those that it hands over to if it is a wrapper.
 #[derive(Clone, Serialize, Deserialize)]
 struct Executable {
     path: String,
@@ -43,9 +43,10 @@ struct Executable {
 }
 
 impl Executable {
-    fn at(path: &Path) -> Self {
+    fn at(path: &Path, env: &Env) -> Self {
         let path = std::path::absolute(path).unwrap_or_default();
-        Self { path: path.to_string_lossy().into(), stamp: cache::stamp([path]) }
+        let behind = cache::real_programs(&path, env).into_iter().flatten().filter(|real| *real != path);
+        Self { path: path.to_string_lossy().into(), stamp: cache::stamp(behind.chain([path.clone()])) }
     }
 }
 
@@ -69,7 +70,7 @@ pub struct Learned {
     pub model: String,
     /// `None`: there is no home folder.
     path: Option<PathBuf>,
-    executable: Option<PathBuf>,
+    executable: Option<Executable>,
 }
 
 impl Learned {
@@ -80,12 +81,12 @@ impl Learned {
         let key = utf8_percent_encode(&key, UNSAFE_IN_NAMES).to_string();
         let key = &key[key.len().saturating_sub(NAME_LIMIT)..];
         let path = folder(env).map(|folder| folder.join(format!("{tool}-{key}.json")));
-        Self { model: model_in(key), path, executable: executable.map(Into::into) }
+        Self { model: model_in(key), path, executable: executable.map(|path| Executable::at(path, env)) }
     }
 
     pub fn recall(&self) -> Shortfalls {
         let stored = self.path.as_deref().and_then(super::load::<Stored>);
-        stored.map(|stored| stored.shortfalls(self.executable().as_ref())).unwrap_or_default()
+        stored.map(|stored| stored.shortfalls(self.executable.as_ref())).unwrap_or_default()
     }
 
     pub fn replace(&self, shortfalls: &Shortfalls) -> Result<()> {
@@ -96,16 +97,12 @@ impl Learned {
         let by_gpu =
             |field: fn(&Shortfall) -> u64| shortfalls.iter().map(|(gpu, it)| (gpu.clone(), field(it))).collect();
         let (shortfall, at_need) = (by_gpu(|it| it.bytes), by_gpu(|it| it.at_need));
-        super::store(path, Stored { shortfall, at_need, executable: self.executable() })
+        super::store(path, Stored { shortfall, at_need, executable: self.executable.clone() })
     }
 
     /// The command that drops it.
     pub fn forget_command(&self) -> String {
         format!("vramguard forget {}", shlex::try_quote(&self.model).unwrap_or_default())
-    }
-
-    fn executable(&self) -> Option<Executable> {
-        self.executable.as_deref().map(Executable::at)
     }
 }
 
@@ -130,7 +127,7 @@ pub fn entries(env: &Env, tools: &[&'static str]) -> Vec<Entry> {
         let name = path.file_name()?.to_str()?.strip_suffix(".json")?;
         let (tool, key) = tools.iter().find_map(|&tool| Some((tool, name.strip_prefix(tool)?.strip_prefix('-')?)))?;
         let stored: Stored = super::load(&path).unwrap_or_default();
-        let current = stored.executable.as_ref().map(|then| Executable::at(then.path.as_ref()));
+        let current = stored.executable.as_ref().map(|then| Executable::at(then.path.as_ref(), env));
         Some(Entry { tool, model: model_in(key), shortfalls: stored.shortfalls(current.as_ref()), path })
     };
     let files = folder(env).and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();

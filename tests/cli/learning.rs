@@ -161,6 +161,24 @@ fn it_lapses_when_the_tool_changes() {
 }
 
 #[test]
+fn it_lapses_when_the_tool_behind_a_wrapper_changes() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let card = Card::new(UNDERESTIMATED);
+    let [real, copy] = ["llama-server.real", "copy"].map(|name| card.tool.path.with_file_name(name));
+    for file in [&real, &copy] {
+        assert!(card.sandbox.command("cp").args([&card.tool.path, file]).status().unwrap().success());
+    }
+    std::fs::remove_file(&card.tool.path).unwrap();
+    std::fs::write(&card.tool.path, format!("#!/bin/sh\nexec {} \"$@\"\n", real.display())).unwrap();
+    std::fs::set_permissions(&card.tool.path, PermissionsExt::from_mode(0o755)).unwrap();
+    card.run_until("--mode supervise", "later launches");
+    assert!(!card.fits_as_typed() && card.listed() != json!([]));
+    std::fs::rename(copy, real).unwrap();
+    assert_eq!((card.fits_as_typed(), card.listed()), (true, json!([])));
+}
+
+#[test]
 fn status_lists_a_version_1_file_and_forget_drops_it() {
     let card = Card::with_old_file("");
     let gpu = "GPU-51000000-0000-0000-0000-000000000000";

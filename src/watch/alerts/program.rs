@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use super::{Alert, Channel, Failure, NextStep};
+use crate::cache;
 use crate::os::helper;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,7 +36,7 @@ impl AlertCommand {
 
 impl Channel for Open {
     fn destination(&self) -> u64 {
-        super::shared::hash((&self.program, &self.args))
+        cache::hash((&self.program, &self.args))
     }
 
     /// Never twice for one alert: a command that failed may have done half its work.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::secret::Secret;
 use super::web::Endpoint;
 use super::{Alert, Channel, Failure, Kind, NextStep, clip};
+use crate::cache;
 use crate::env::Env;
 
 const API: &str = "https://api.pushover.net";
@@ -53,7 +54,7 @@ impl Pushover {
 
 impl Channel for Open {
     fn destination(&self) -> u64 {
-        super::shared::hash((&self.endpoint, self.envelope.to_string()))
+        cache::hash((&self.endpoint, self.envelope.to_string()))
     }
 
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {

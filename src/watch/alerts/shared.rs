@@ -6,10 +6,10 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
+use crate::cache::hash;
 use crate::env::Env;
 use crate::os;
 
@@ -40,10 +40,4 @@ impl Conditions {
         let Some((path, _)) = self.files.remove(&hash((condition, destination))) else { return true };
         !fs::remove_file(path).is_err_and(|error| error.kind() == ErrorKind::NotFound)
     }
-}
-
-pub fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::secret::Secret;
 use super::web::Endpoint;
 use super::{Alert, Channel, Failure, NextStep, clip};
+use crate::cache;
 use crate::env::Env;
 use crate::watch::config::Scalar;
 
@@ -41,7 +42,7 @@ impl Telegram {
 
 impl Channel for Open {
     fn destination(&self) -> u64 {
-        super::shared::hash((&self.endpoint, &self.chat))
+        cache::hash((&self.endpoint, &self.chat))
     }
 
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::secret::Secret;
 use super::web::Endpoint;
 use super::{Alert, Channel, Failure, clip};
+use crate::cache;
 use crate::env::Env;
 
 /// The most that Discord takes as `content`.
@@ -33,7 +34,7 @@ impl Webhook {
 
 impl Channel for Open {
     fn destination(&self) -> u64 {
-        super::shared::hash(&self.0)
+        cache::hash(&self.0)
     }
 
     fn send(&mut self, alert: &Alert) -> Result<(), Failure> {
