@@ -47,7 +47,7 @@ impl Guard<'_> {
             job = Guard { typed, executable, options, env: &env, ..*self }.job(reading, circumstances)?;
         }
         let (_, learned, terms) = self.terms(tool, None, &job, reading.get()?, circumstances);
-        let terms = Terms { shortfall: learned_bytes(&job.loads, &learned), ..terms };
+        let terms = Terms { learned: learned_bytes(&job.loads, &learned), ..terms };
         let Longest { limit, as_asked, eight_bit } = terms.longest(&job.loads);
         let context = |plan: &Option<Plan>| plan.as_ref().map(|plan| plan.settings.context);
         let (f16, q8_0) = (context(&as_asked), context(&eight_bit));

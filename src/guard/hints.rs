@@ -95,8 +95,10 @@ fn replanned(judged: &Judged, terms: &Terms) -> Option<Gain> {
 
 fn holders(judged: &Judged) -> Option<Gain> {
     // Where only a shortfall stands in the way, no other program is to blame.
-    let by_estimate = || Terms { shortfall: Vec::new(), ..judged.terms.clone() }.decide(&judged.job.loads).outcome;
-    if judged.terms.shortfall.iter().any(|&bytes| bytes > 0) && !costs_something(&by_estimate()) {
+    let by_estimate = || {
+        Terms { learned: Vec::new(), for_retry: Vec::new(), ..judged.terms.clone() }.decide(&judged.job.loads).outcome
+    };
+    if judged.budget.gpus.iter().any(|room| room.shortfall() > 0) && !costs_something(&by_estimate()) {
         return None;
     }
     let gpus = &judged.request.gpus;

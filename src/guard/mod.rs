@@ -49,8 +49,8 @@ pub struct Guard<'a> {
 pub struct Circumstances {
     /// The time allowed for reading headers over the network.
     pub network_timeout: Duration,
-    /// Bytes that a failed attempt showed to be missing, for each of the tool's GPUs. Adds to what is learned.
-    pub shortfall: Vec<u64>,
+    /// Bytes to allow after a failed attempt, for each of the tool's GPUs, on top of what is learned.
+    pub for_retry: Vec<u64>,
     /// The context to stay within, whatever was asked.
     pub max_context: Option<u64>,
     /// The machine to plan for, in place of a reading.
@@ -163,10 +163,10 @@ impl<'a> Guard<'a> {
         };
         let (model, executable) = (secrets::url(&job.model), self.executable.as_deref());
         let learned = Learned::about(self.env, tool.name, executable, &model, job.file.as_deref());
-        let shortfall = circumstances.shortfall.clone();
         let terms = Terms {
             policies,
-            shortfall,
+            learned: Vec::new(),
+            for_retry: circumstances.for_retry.clone(),
             freed: Vec::new(),
             max_context: circumstances.max_context,
             ram_bandwidth: options.ram_bandwidth.or(machine.ram_bandwidth),
@@ -215,11 +215,11 @@ fn decide(loads: &Loads, terms: Terms, learned: &Learned) -> (Terms, Decision, O
     let bytes = learned_bytes(loads, learned);
     let Some(&most @ 1..) = bytes.iter().max() else { return (terms.clone(), terms.decide(loads), None) };
     let (most, forget) = (Size(most), learned.forget_command());
-    let sum = |(gpu, bytes): (usize, &u64)| bytes.saturating_add(terms.shortfall.get(gpu).copied().unwrap_or(0));
-    let with_learned = Terms { shortfall: bytes.iter().enumerate().map(sum).collect(), ..terms.clone() };
+    let with_learned = Terms { learned: bytes, ..terms.clone() };
     let decision = with_learned.decide(loads);
     if decision.outcome.is_ok() {
-        let text = format!("the need includes {most} learned from a launch that ran out of VRAM; `{forget}` drops it");
+        let text =
+            format!("the estimate includes {most} learned from a launch that ran out of VRAM; `{forget}` drops it");
         return (with_learned, decision, Some(Note::Info(text)));
     }
     let decision = terms.decide(loads);

@@ -18,9 +18,18 @@ pub struct Budget {
 pub struct Room {
     /// The free memory, less the reserve and whatever keeps the card below an alarm.
     pub limit: u64,
-    /// What failed launches showed the estimate to miss.
-    pub shortfall: u64,
+    /// What earlier launches took beyond their itemised estimate.
+    pub learned: u64,
+    /// A guess on top of that, which holds only for a retry of this launch.
+    pub for_retry: u64,
     shares_ram: bool,
+}
+
+impl Room {
+    /// What the itemised estimate is taken to miss.
+    pub fn shortfall(&self) -> u64 {
+        self.learned.saturating_add(self.for_retry)
+    }
 }
 
 /// What one device is asked for, and what it can give.
@@ -42,7 +51,7 @@ impl Margin {
         }
     }
 
-    /// What a GPU must have, before anything learned.
+    /// What a GPU must have, if nothing is known to be missing.
     pub fn need(self, used: &GpuUse) -> u64 {
         self.rule(used).max(used.itemised())
     }
@@ -53,7 +62,7 @@ impl Budget {
         let rooms = request.gpus.iter().map(|gpu| {
             let above_ceiling = policy.ceiling.map_or(0, |share| (gpu.total as f64 * (1.0 - share)) as u64);
             let limit = gpu.free.saturating_sub(policy.reserve.max(above_ceiling));
-            Room { limit, shortfall: 0, shares_ram: gpu.shares_ram }
+            Room { limit, learned: 0, for_retry: 0, shares_ram: gpu.shares_ram }
         });
         Self {
             margin: policy.margin,
@@ -72,10 +81,11 @@ impl Budget {
         self.margin.rule(used)
     }
 
+    /// The margin is there to absorb a shortfall, so the two are not added.
     pub fn need(&self, gpu: usize, used: &GpuUse) -> u64 {
         match self.margin.need(used) {
             0 => 0,
-            need => need.saturating_add(self.gpus[gpu].shortfall),
+            need => need.max(used.itemised().saturating_add(self.gpus[gpu].shortfall())),
         }
     }
 

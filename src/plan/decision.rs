@@ -9,8 +9,9 @@ use crate::request::{Loads, Request, Usage};
 pub struct Terms {
     /// One for each model.
     pub policies: Vec<Policy>,
-    /// For each GPU: what failed launches showed the estimate to miss, and what would come free.
-    pub shortfall: Vec<u64>,
+    /// For each GPU: the two parts of its `Room::shortfall`, and what would come free.
+    pub learned: Vec<u64>,
+    pub for_retry: Vec<u64>,
     pub freed: Vec<u64>,
     /// The context to stay within, even where more would fit.
     pub max_context: Option<u64>,
@@ -81,7 +82,8 @@ impl Terms {
 
     pub(super) fn budget(&self, request: &Request, policy: &Policy) -> Budget {
         let mut budget = Budget { ram_bandwidth: self.ram_bandwidth, ..Budget::new(request, policy) };
-        budget.gpus.iter_mut().zip(&self.shortfall).for_each(|(room, bytes)| room.shortfall = *bytes);
+        budget.gpus.iter_mut().zip(&self.learned).for_each(|(room, bytes)| room.learned = *bytes);
+        budget.gpus.iter_mut().zip(&self.for_retry).for_each(|(room, bytes)| room.for_retry = *bytes);
         budget.gpus.iter_mut().zip(&self.freed).for_each(|(room, bytes)| room.limit += bytes);
         budget
     }

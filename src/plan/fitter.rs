@@ -59,7 +59,7 @@ fn expected_usage(planner: Planner, fitter: &Fitter, plan: &Plan, margins: &[u64
         let used = &plan.usage.gpus[gpu];
         // A GPU that it leaves empty holds a driver context all the same.
         let limit = (planner.request.gpus[gpu].free + used.unseen_by_fitter).saturating_sub(margin).max(used.runtime);
-        (room.limit, room.shortfall) = (limit, 0);
+        (room.limit, room.learned, room.for_retry) = (limit, 0, 0);
     }
     let as_fitter = Planner { budget: &budget, policy: &Policy::default(), ..planner };
     let mut usage = planner.usage(&ladder::place(as_fitter, unplaced(planner, plan))?);
@@ -129,10 +129,10 @@ fn spare(planner: Planner, usage: &Usage) -> Vec<u64> {
     gpus.map(|(gpu, used)| gpu.free.saturating_sub(used.seen_by_fitter())).collect()
 }
 
-/// What the fitter does not count on a GPU: parts of the load, a learned shortfall and the reserve.
+/// What the fitter does not count on a GPU: parts of the load, a shortfall and the reserve.
 fn unseen(planner: Planner, usage: &Usage, gpu: usize) -> u64 {
     let room = planner.budget.gpus[gpu];
-    usage.gpus[gpu].unseen_by_fitter + room.shortfall + planner.request.gpus[gpu].free.saturating_sub(room.limit)
+    usage.gpus[gpu].unseen_by_fitter + room.shortfall() + planner.request.gpus[gpu].free.saturating_sub(room.limit)
 }
 
 /// The smallest safe margin: what the fitter does not count, and what the driver takes after the fitter has looked.

@@ -24,7 +24,7 @@ impl Budget {
         // The runtime is there before the tool measures anything, so it lies outside the share.
         let needs = request.gpus.iter().zip(&self.gpus).zip(&usage.gpus);
         let needs = needs
-            .map(|((gpu, room), used)| percent(gpu, (used.itemised() - used.runtime).saturating_add(room.shortfall)));
+            .map(|((gpu, room), used)| percent(gpu, (used.itemised() - used.runtime).saturating_add(room.shortfall())));
         let must_be_free = request.allowed.share.is_some_and(|limits| limits.must_be_free);
         (needs.fold(0.0, f64::max), if must_be_free { self.free_share(request, usage) } else { 100.0 })
     }

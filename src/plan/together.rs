@@ -31,7 +31,7 @@ impl Tenant {
                 // The fitter fills whatever it finds free.
                 Some(_) => (gpu.free, 0),
                 None => (
-                    used.itemised().saturating_add(budget.gpus[index].shortfall),
+                    used.itemised().saturating_add(budget.gpus[index].shortfall()),
                     margins.as_ref().map_or(spare, before_cuts).min(spare),
                 ),
             };

@@ -74,11 +74,13 @@ impl Table<'_> {
         row("compute", &|used| used.compute);
         row("runtime", &|used| used.runtime);
         row("itemised", &GpuUse::itemised);
+        for (label, bytes) in [("+ learned", room.learned), ("+ for this retry", room.for_retry)] {
+            if bytes > 0 {
+                row(label, &|_| bytes);
+            }
+        }
         if let Margin::Factor(factor) = budget.margin {
             row(&format!("file × {factor} + KV"), &|used| budget.rule(used));
-        }
-        if room.shortfall > 0 {
-            row("learned shortfall", &|_| room.shortfall);
         }
         row("need", &|used| budget.need(index, used));
         for Column { title, usage, .. } in self.columns {

@@ -146,7 +146,7 @@ fn estimate(judged: &Judged, settings: &Settings, usage: &Usage) -> Estimate {
         compute_bytes: used.compute,
         runtime_bytes: used.runtime,
         rule_bytes: budget.rule(used),
-        learned_bytes: budget.gpus[index].shortfall,
+        learned_bytes: budget.gpus[index].learned,
         need_bytes: budget.need(index, used),
         cache_pool_bytes: capacity.as_ref().map(|capacity| capacity.pool_bytes[index]),
     });

@@ -212,21 +212,19 @@ fn shortage(judged: &Judged, usage: &Usage, Demand { gpu, limit, .. }: Demand) -
     let model = subject::on_device(judged, &request.asked, usage, gpu);
     let needs = format!("{}needs {}", named(&model), Size(subject::need_on(judged, &model.usage, gpu)));
     let Some(index) = gpu else { return format!("{needs} of RAM; {} is available", Size(limit)) };
-    let used = &model.usage.gpus[index];
-    let mut parts = match judged.budget.margin {
-        Margin::Factor(factor) if judged.budget.rule(used) >= used.itemised() => {
+    let (budget, used) = (&judged.budget, &model.usage.gpus[index]);
+    let parts = match budget.margin {
+        Margin::Factor(factor) if budget.rule(used) == budget.need(index, used) => {
             format!("{} file × {factor} + {} KV cache", Size(used.file), Size(used.cache))
         }
-        _ => format!(
-            "{} weights + {} KV cache + {} to run",
-            Size(used.weights),
-            Size(used.cache),
-            Size(used.compute + used.runtime)
-        ),
+        _ => {
+            let room = budget.gpus[index];
+            let always = [(used.weights, "weights"), (used.cache, "KV cache"), (used.compute + used.runtime, "to run")];
+            let extra = [(room.learned, "learned"), (room.for_retry, "for this retry")];
+            let parts = always.into_iter().chain(extra.into_iter().filter(|&(bytes, _)| bytes > 0));
+            parts.map(|(bytes, what)| format!("{} {what}", Size(bytes))).collect::<Vec<_>>().join(" + ")
+        }
     };
-    if let shortfall @ 1.. = judged.budget.gpus[index].shortfall {
-        parts += &format!(" + {} learned", Size(shortfall));
-    }
     let free = request.gpus[index].free;
     let usable = match free.saturating_sub(limit) {
         0 => String::new(),

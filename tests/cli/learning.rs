@@ -66,16 +66,15 @@ impl Card {
 #[test]
 fn what_a_cured_launch_really_took_is_remembered_for_that_model_and_card() {
     let card = Card::new(UNDERESTIMATED);
-    assert_snapshot!(card.run_until("--mode supervise", "later launches"), @"vramguard: note: later launches allow 2.7 GiB more for this model; `vramguard forget m.gguf` undoes that");
+    assert_snapshot!(card.run_until("--mode supervise", "later launches"), @"vramguard: note: later launches allow 3.0 GiB more than this model's estimate; `vramguard forget m.gguf` undoes that");
     card.tool.steps("exit 0");
     assert_snapshot!(card.sandbox.run(&card.serve()), @"
     exit 0
     --- stderr
-    vramguard: needs 12.0 GiB (4.6 GiB file × 1.15 + 4.0 GiB KV cache + 2.7 GiB learned); RTX 3060 has 11.8 GiB free
+    vramguard: needs 12.0 GiB (4.3 GiB weights + 4.0 GiB KV cache + 683 MiB to run + 3.0 GiB learned); RTX 3060 has 11.8 GiB free
     vramguard:   KV cache  f16 → q8_0    -ctk q8_0 -ctv q8_0 -fa on
-    vramguard: now needs 10.1 GiB, all 33 layers on the GPU
-    vramguard: note: the need includes 2.7 GiB learned from a launch that ran out of VRAM; `vramguard forget m.gguf` drops it
-    vramguard: hint: with `--margin exact` the command fits as typed
+    vramguard: now needs 10.2 GiB, all 33 layers on the GPU
+    vramguard: note: the estimate includes 3.0 GiB learned from a launch that ran out of VRAM; `vramguard forget m.gguf` drops it
     ");
     let runs = card.tool.runs();
     assert!(runs[1] != runs[0] && runs[2] == runs[1], "{runs:?}");
@@ -83,6 +82,28 @@ fn what_a_cured_launch_really_took_is_remembered_for_that_model_and_card() {
     assert_eq!(card.sandbox.run(&format!("check --vram 11G {}", card.serve())).status, Some(0), "another card");
     Gguf::llama_8b().write(card.sandbox.path("other.gguf"));
     assert_eq!(card.sandbox.run(&format!("check {}", card.serve().replace("m.gguf", "other.gguf"))).status, Some(0));
+}
+
+#[test]
+fn the_margin_absorbs_a_learned_figure_as_far_as_it_goes() {
+    let card = Card::new("");
+    let need = |margin: &str| {
+        let report = card.sandbox.run(&format!("check --format json --margin {margin} {}", card.serve())).json();
+        report["asked"]["gpus"][0]["need_bytes"].as_u64().unwrap_or_else(|| panic!("{report}"))
+    };
+    let (exact, wide) = (need("exact"), need("1.5"));
+    let learn = |bytes: u64| card.sandbox.write(FILE, VERSION_1.replace("6550454272", &bytes.to_string()));
+    learn(256 << 20);
+    assert_eq!([need("exact"), need("1.5")], [exact + (256 << 20), wide]);
+    learn(3 << 30);
+    assert_eq!([need("exact"), need("1.5")], [exact + (3 << 30); 2]);
+}
+
+#[test]
+fn the_allowance_of_a_retry_is_not_called_learned() {
+    let card = Card::new(&format!("{OUT_OF_MEMORY} | exit 0"));
+    let run = card.sandbox.run(&format!("--mode supervise {}", card.serve()));
+    assert!(run.stderr.contains(" GiB for this retry)") && !run.stderr.contains("learned"), "{run}");
 }
 
 #[test]

@@ -49,9 +49,9 @@ fn it_gives_up_after_two_retries_with_the_tools_status() {
     insta::assert_snapshot!(story(&sandbox, &mut supervise(&sandbox)), @"
     exit 9
     CUDA error: out of memory
-    vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 1 of 2, allowing 3.4 GiB more
+    vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 1 of 2, allowing 3.7 GiB more
     CUDA error: out of memory
-    vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 2 of 2, allowing 3.1 GiB more
+    vramguard: llama-server ran out of VRAM, though the estimate fitted; retry 2 of 2, allowing 3.0 GiB more
     CUDA error: out of memory
     vramguard: llama-server ran out of VRAM again; giving up after 2 retries
     ");

@@ -176,7 +176,7 @@ impl Attempts<'_> {
 
     /// Whether the plan already allowed for what this model was once seen to take.
     fn was_measured(&self) -> bool {
-        let allows_more = |judged: &Judged| judged.terms.shortfall.iter().any(|&bytes| bytes > 0);
+        let allows_more = |judged: &Judged| judged.terms.learned.iter().any(|&bytes| bytes > 0);
         self.judged.as_deref().is_some_and(|judged| allows_more(judged) && judged.request.asked.share.is_none())
     }
 
@@ -188,9 +188,9 @@ impl Attempts<'_> {
     }
 
     fn plan_with(&mut self, shortfall: &[u64]) -> Option<Box<Judged>> {
-        let before = &self.circumstances.shortfall;
+        let before = &self.circumstances.for_retry;
         let total = |(gpu, bytes): (usize, &u64)| bytes.saturating_add(before.get(gpu).copied().unwrap_or(0));
-        self.circumstances.shortfall = shortfall.iter().enumerate().map(total).collect();
+        self.circumstances.for_retry = shortfall.iter().enumerate().map(total).collect();
         self.plan_again()
     }
 
@@ -202,7 +202,7 @@ impl Attempts<'_> {
                 None
             }
             // A report would blame other programs for an allowance that is only our guess.
-            Judgement::Judged(judged) if judged.is_refused() && !self.circumstances.shortfall.is_empty() => {
+            Judgement::Judged(judged) if judged.is_refused() && !self.circumstances.for_retry.is_empty() => {
                 say("no plan leaves that much room, so it is not started again");
                 None
             }

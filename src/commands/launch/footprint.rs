@@ -7,7 +7,7 @@ use crate::tools::Behaviour;
 
 /// In bytes, on each of the job's GPUs.
 pub fn footprint(judged: &Judged) -> Vec<u64> {
-    footprint_with(judged, |gpu| judged.budget.gpus[gpu].shortfall)
+    footprint_with(judged, |gpu| judged.budget.gpus[gpu].shortfall())
 }
 
 /// The same, had no shortfall been allowed for.

@@ -17,11 +17,8 @@ const NOISE: u64 = 64 * MIB;
 #[derive(Clone, Debug, Default)]
 pub struct Expected {
     gpu: String,
-    footprint: u64,
-    /// The footprint and its margin.
+    /// Without the margin, which no tool allocates.
     need: u64,
-    /// The margin of the command as typed.
-    typed_margin: u64,
     cache: u64,
     late: u64,
     /// The shortfall that the plan allowed for on top.
@@ -35,23 +32,17 @@ impl Expected {
         let Ok(plan) = &judged.outcome else { return Vec::new() };
         let is_share = plan.settings.share.is_some();
         let on_gpu = |(index, footprint): (usize, u64)| {
-            let (used, typed) = (&plan.usage.gpus[index], &judged.as_typed.gpus[index]);
+            let used = &plan.usage.gpus[index];
             Self {
                 gpu: judged.request.gpus[index].id.clone(),
-                footprint,
-                need: judged.budget.margin.need(used).max(if is_share { 0 } else { footprint }),
-                typed_margin: judged.budget.margin.need(typed) - typed.itemised(),
+                need: if is_share { used.itemised() } else { footprint },
                 cache: used.cache,
                 late: used.late,
-                allowed: judged.budget.gpus[index].shortfall,
+                allowed: judged.budget.gpus[index].shortfall(),
                 is_share,
             }
         };
         estimated_footprint(judged).into_iter().enumerate().map(on_gpu).collect()
-    }
-
-    fn margin(&self) -> u64 {
-        self.need.saturating_sub(self.footprint)
     }
 }
 
@@ -78,7 +69,7 @@ pub fn conclude(learned: &Learned, loaded: &[Expected], failed: &[Failed], seen:
     let known = learned.recall();
     let mut revised = known.clone();
     // Where the tool holds nothing, the driver may just not name it.
-    for (loaded, seen) in loaded.iter().zip(seen).filter(|(loaded, seen)| loaded.footprint > 0 && seen.held > 0) {
+    for (loaded, seen) in loaded.iter().zip(seen).filter(|(loaded, seen)| loaded.need > 0 && seen.held > 0) {
         let failed = failed.iter().find(|failed| failed.expected.gpu == loaded.gpu);
         let took = seen.peak.max(seen.held + loaded.late);
         match revise(known.get(&loaded.gpu).copied().unwrap_or_default(), loaded, took, failed) {
@@ -93,7 +84,7 @@ pub fn conclude(learned: &Learned, loaded: &[Expected], failed: &[Failed], seen:
     match learned.replace(&revised) {
         Err(error) => say(format!("warning: cannot save what this launch showed: {error:#}")),
         Ok(()) if is > was => say(format!(
-            "note: later launches allow {} more for this model; `{}` undoes that",
+            "note: later launches allow {} more than this model's estimate; `{}` undoes that",
             Size(is),
             learned.forget_command()
         )),
@@ -107,7 +98,7 @@ pub fn conclude(learned: &Learned, loaded: &[Expected], failed: &[Failed], seen:
 fn revise(known: Shortfall, loaded: &Expected, took: u64, failed: Option<&Failed>) -> Shortfall {
     if loaded.is_share {
         return match failed {
-            // No estimate is out by half.
+            // An allowance larger than the whole estimate points to some other cause.
             Some(failed) if failed.was_observed && loaded.allowed <= failed.expected.need => {
                 Shortfall { bytes: loaded.allowed, at_need: failed.expected.need }
             }
@@ -115,20 +106,17 @@ fn revise(known: Shortfall, loaded: &Expected, took: u64, failed: Option<&Failed
             _ => known,
         };
     }
-    let excess = took.saturating_sub(loaded.footprint);
-    // A margin is there to absorb an excess, so only what is beyond it counts.
-    let beyond = |margin: u64| Shortfall { bytes: excess.saturating_sub(margin), at_need: loaded.need };
-    let may_grow_with_size = excess > NOISE && loaded.need < known.at_need;
-    let needed = beyond(loaded.margin());
-    let upheld = if may_grow_with_size || known.bytes <= needed.bytes { known } else { needed };
-    let Some(Failed { expected, had, was_observed, is_repeat }) = failed else { return upheld };
-    // Margins differ between plans. The widest counts, unless the failure is known to come with this plan.
-    let margin = if *is_repeat { expected.margin() } else { expected.margin().max(expected.typed_margin) };
-    let measured = std::cmp::max_by_key(beyond(margin), upheld, |shortfall| shortfall.bytes);
-    // An excess too small to explain the failure was larger in the plan that failed, if nothing else explains it.
+    let excess = took.saturating_sub(loaded.need);
+    // A smaller launch may fall short by less, so it disproves a figure only by not falling short at all.
+    let is_too_small_to_tell = excess > NOISE && loaded.need < known.at_need;
+    // Only a failure raises a figure.
+    let stands = if excess > known.bytes { failed.is_none() } else { excess == known.bytes || is_too_small_to_tell };
+    let measured = if stands { known } else { Shortfall { bytes: excess, at_need: loaded.need } };
+    let Some(Failed { expected, had, was_observed: true, is_repeat: true }) = failed else { return measured };
+    // Nothing else explains the failure, so if this excess is too small to, it was larger with the larger cache.
     let spare = had.saturating_sub(expected.need);
-    let grown = ((excess as f64 * expected.cache as f64 / loaded.cache.max(1) as f64) as u64).saturating_sub(margin);
-    match *was_observed && *is_repeat && measured.bytes <= spare && grown > spare {
+    let grown = (excess as f64 * expected.cache as f64 / loaded.cache.max(1) as f64) as u64;
+    match measured.bytes <= spare && grown > spare {
         true => Shortfall { bytes: grown.min(loaded.allowed), at_need: expected.need },
         false => measured,
     }
@@ -138,10 +126,10 @@ fn revise(known: Shortfall, loaded: &Expected, took: u64, failed: Option<&Failed
 mod tests {
     use super::*;
 
-    /// In GiB: 4 of weights and this much cache, with no margin.
+    /// In GiB: 4 of weights and this much cache.
     fn plan(cache: u64, allowed: u64) -> Expected {
         let need = (4 + cache) << 30;
-        Expected { footprint: need, need, cache: cache << 30, allowed: allowed << 30, ..Expected::default() }
+        Expected { need, cache: cache << 30, allowed: allowed << 30, ..Expected::default() }
     }
 
     #[test]
@@ -158,6 +146,7 @@ mod tests {
         );
         assert_eq!(revise(learned(true), &plan(4, 4), 9 << 30, None).bytes, 1 << 30);
         assert_eq!(revise(learned(true), &plan(2, 4), 6 << 30, None).bytes, 0);
+        assert_eq!(revise(learned(false), &plan(2, 2), 9 << 30, None), learned(false), "only a failure raises it");
     }
 
     #[test]

@@ -6,6 +6,7 @@ use super::observer::Seen;
 use crate::guard::Judged;
 use crate::launch::{Ending, Status};
 use crate::machine::Gpu;
+use crate::request::GpuUse;
 use crate::size::MIB;
 use crate::state::claims;
 use crate::tools::Behaviour;
@@ -63,7 +64,12 @@ pub fn cause(failed: &Judged, fresh: &Judged, seen: Option<&[Seen]>, evidence: E
 /// The log does not always say which GPU ran out, so the one with least to spare is taken to be it.
 fn underestimate(failed: &Judged, free: Vec<u64>, was_observed: bool, retry: u32) -> Option<Cause> {
     let plan = failed.outcome.as_ref().ok()?;
-    let needs: Vec<u64> = plan.usage.gpus.iter().enumerate().map(|(gpu, used)| failed.budget.need(gpu, used)).collect();
+    // Without the margin: the tool failed with that to spare too.
+    let need = |(gpu, used): (usize, &GpuUse)| match used.itemised() {
+        0 => 0,
+        itemised => itemised.saturating_add(failed.budget.gpus[gpu].shortfall()),
+    };
+    let needs: Vec<u64> = plan.usage.gpus.iter().enumerate().map(need).collect();
     // A tool that takes a share of the card never had more than that.
     let had = if plan.settings.share.is_some() { footprint(failed) } else { free };
     let in_use = needs.iter().zip(&had).filter(|&(&need, _)| need > 0);
