@@ -247,7 +247,7 @@ mod tests {
     }
 
     fn flags(words: impl IntoIterator<Item = String>) -> Result<Flags> {
-        Flags::read(&CommandLine::new(["vllm".into()].into_iter().chain(words)), EntryPoint::Cli, 0)
+        Flags::read(&CommandLine::new(["vllm".into()].into_iter().chain(words)), EntryPoint::Cli, 0, &Env::default())
     }
 
     #[test]
