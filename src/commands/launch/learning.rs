@@ -21,6 +21,8 @@ pub struct Expected {
     need: u64,
     cache: u64,
     late: u64,
+    /// How much less compute memory the plan is estimated to take than the command as typed.
+    compute_saved: u64,
     /// The shortfall that the plan allowed for on top.
     allowed: u64,
     /// The tool takes a share of the card whatever it needs, so what it holds says nothing of its need.
@@ -38,6 +40,7 @@ impl Expected {
                 need: if is_share { used.itemised() } else { footprint },
                 cache: used.cache,
                 late: used.late,
+                compute_saved: judged.as_typed.gpus[index].compute.saturating_sub(used.compute),
                 allowed: judged.budget.gpus[index].shortfall(),
                 is_share,
             }
@@ -109,9 +112,15 @@ fn revise(known: Shortfall, loaded: &Expected, took: u64, failed: Option<&Failed
     let excess = took.saturating_sub(loaded.need);
     // A smaller launch may fall short by less, so it disproves a figure only by not falling short at all.
     let is_too_small_to_tell = excess > NOISE && loaded.need < known.at_need;
-    // Only a failure raises a figure.
-    let stands = if excess > known.bytes { failed.is_none() } else { excess == known.bytes || is_too_small_to_tell };
-    let measured = if stands { known } else { Shortfall { bytes: excess, at_need: loaded.need } };
+    let bytes = match failed {
+        _ if excess <= known.bytes && is_too_small_to_tell => known.bytes,
+        _ if excess <= known.bytes => excess,
+        None => known.bytes,
+        Some(failed) if failed.is_repeat => excess,
+        // A smaller batch may have saved less than estimated, which says nothing against the command as typed.
+        Some(_) => excess.saturating_sub(loaded.compute_saved).max(known.bytes),
+    };
+    let measured = if bytes == known.bytes { known } else { Shortfall { bytes, at_need: loaded.need } };
     let Some(Failed { expected, had, was_observed: true, is_repeat: true }) = failed else { return measured };
     // Nothing else explains the failure, so if this excess is too small to, it was larger with the larger cache.
     let spare = had.saturating_sub(expected.need);
@@ -147,6 +156,15 @@ mod tests {
         assert_eq!(revise(learned(true), &plan(4, 4), 9 << 30, None).bytes, 1 << 30);
         assert_eq!(revise(learned(true), &plan(2, 4), 6 << 30, None).bytes, 0);
         assert_eq!(revise(learned(false), &plan(2, 2), 9 << 30, None), learned(false), "only a failure raises it");
+    }
+
+    #[test]
+    fn a_saving_that_did_not_come_is_learned_only_from_a_repeated_failure() {
+        let learned = |is_repeat| {
+            let failed = Failed { expected: plan(2, 0), had: 7 << 30, was_observed: true, is_repeat };
+            revise(Shortfall::default(), &Expected { compute_saved: 1 << 30, ..plan(2, 3) }, 9 << 30, Some(&failed))
+        };
+        assert_eq!([false, true].map(|is_repeat| learned(is_repeat).bytes >> 30), [2, 3]);
     }
 
     #[test]
