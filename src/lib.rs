@@ -18,6 +18,7 @@ mod machine;
 mod model;
 mod note;
 mod options;
+mod order;
 mod os;
 mod parallel;
 mod paths;

@@ -1,5 +1,6 @@
 //! Work on a few threads.
 
+use crate::order::Order as _;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{iter, panic, thread};
@@ -24,7 +25,7 @@ pub fn map<T: Sync, R: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> R
             .extend(others.into_iter().flat_map(|other| other.join().unwrap_or_else(|why| panic::resume_unwind(why))));
         results
     });
-    results.sort_by_key(|(index, _)| *index);
+    results.order_by(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
 }
 

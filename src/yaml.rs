@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::{ScanError, TScalarStyle};
 
+use crate::order::Order as _;
 use crate::size::Size;
 
 /// About what a value costs in a map.
@@ -87,7 +88,7 @@ impl Node {
     pub fn entries(&self) -> Vec<(&str, &Self)> {
         let Kind::Map(map) = &self.kind else { return Vec::new() };
         let mut entries: Vec<_> = map.iter().map(|(key, value)| (key.as_str(), value)).collect();
-        entries.sort_by_key(|(_, value)| (value.line, value.column));
+        entries.order_by(|(_, value)| (value.line, value.column));
         entries
     }
 }

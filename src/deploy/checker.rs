@@ -14,6 +14,7 @@ use crate::guard::{self, Circumstances, Guard, Judgement, Named, Place};
 use crate::machine::{Gpu, Machine, Ram, Reading};
 use crate::note::Note;
 use crate::options::{SETTINGS, Sources};
+use crate::order::Order as _;
 use crate::paths::{Paths, Site};
 use crate::size::Size;
 use crate::tools::Tool;
@@ -213,7 +214,7 @@ fn models_of(preset: Named, sections: &[(String, usize)]) -> Vec<Named> {
             judged.notes.extend(router.notes.iter().cloned());
         }
     }
-    router.models.sort_by_key(|model| model.place.as_ref().map(|place| place.line));
+    router.models.order_by(|model| model.place.as_ref().map(|place| place.line));
     router.models
 }
 

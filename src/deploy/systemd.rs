@@ -1,5 +1,6 @@
 //! systemd units, with the drop-ins beside them. See systemd.service(5).
 
+use crate::order::Order as _;
 use std::path::Path;
 
 use anyhow::Result;
@@ -22,7 +23,7 @@ pub fn read(file: &Path, text: &str, mut start: Launch) -> Result<Deployment> {
     let mut all = settings(text);
     let folder = file.with_file_name(format!("{}.d", start.name));
     let mut drop_ins: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    drop_ins.sort();
+    drop_ins.order_with(Ord::cmp);
     for path in drop_ins.iter().filter(|path| path.extension().is_some_and(|ending| ending == "conf")) {
         all.extend(settings(&super::read_text(path)?).into_iter().map(|setting| Setting { line: 1, ..setting }));
     }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use super::{Gpu, Machine, Ram, amd, apple, cards, drm, nvidia, ram, visible};
 use crate::env::Env;
 use crate::note::Note;
+use crate::order::Order as _;
 use crate::os::{self, Root};
 
 /// Waking a laptop's GPU takes about 2 s, and starting a driver that nothing keeps loaded a few more.
@@ -51,9 +52,9 @@ impl Platform {
         if !failures.is_empty() && gpus.iter().all(|gpu| gpu.shares_ram) {
             return Err(failures.remove(0));
         }
-        gpus.sort_by(|a, b| a.card.pci.cmp(&b.card.pci));
+        gpus.order_with(|a, b| a.card.pci.cmp(&b.card.pci));
         for gpu in &mut gpus {
-            gpu.holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.pid));
+            gpu.holders.order_by(|holder| (Reverse(holder.bytes), holder.pid));
             gpu.bandwidth = gpu.bandwidth.or_else(|| cards::bandwidth(&gpu.name));
         }
         let mut notes: Vec<_> = failures.iter().map(|failure| Note::Info(format!("{failure:#}"))).collect();

@@ -7,6 +7,7 @@ use std::ptr;
 use super::{Backend, Gpu, Order, Vendor};
 use crate::env::Env;
 use crate::note::Note;
+use crate::order::Order as _;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -87,7 +88,7 @@ fn cuda_cards<'a>(all: &'a [Gpu], env: &Env, order: Order) -> Vec<&'a Gpu> {
     let by_speed = order == Order::Driver && env.text("CUDA_DEVICE_ORDER") != Some("PCI_BUS_ID");
     if by_speed && cards.iter().all(|gpu| gpu.card.speed.is_some()) {
         // Cards of one model keep the bus's order, however their makers clocked them.
-        cards.sort_by_key(|gpu| Reverse(all.iter().find(|other| other.name == gpu.name).map(|first| first.card.speed)));
+        cards.order_by(|gpu| Reverse(all.iter().find(|other| other.name == gpu.name).map(|first| first.card.speed)));
     }
     cards
 }
@@ -95,7 +96,7 @@ fn cuda_cards<'a>(all: &'a [Gpu], env: &Env, order: Order) -> Vec<&'a Gpu> {
 /// The runtime applies its list first, and HIP counts within what is left.
 fn rocm<'a>(all: &'a [Gpu], env: &Env) -> Vec<&'a Gpu> {
     let mut cards: Vec<_> = all.iter().filter(|gpu| gpu.vendor == Vendor::Amd).collect();
-    cards.sort_by_key(|gpu| gpu.card.node.unwrap_or(u32::MAX));
+    cards.order_by(|gpu| gpu.card.node.unwrap_or(u32::MAX));
     let hip = [HIP, CUDA, "GPU_DEVICE_ORDINAL"].into_iter().find_map(|variable| env.text(variable));
     let lists = [env.get(ROCR), hip.map(OsStr::new)];
     // The tools pass over an APU that stands beside a card.
@@ -108,7 +109,7 @@ fn rocm<'a>(all: &'a [Gpu], env: &Env) -> Vec<&'a Gpu> {
 /// Vulkan's loader lists discrete cards of every make by bus, then integrated ones.
 fn vulkan<'a>(all: &'a [Gpu], env: &Env) -> Vec<&'a Gpu> {
     let mut cards: Vec<_> = all.iter().collect();
-    cards.sort_by_key(|gpu| gpu.shares_ram);
+    cards.order_by(|gpu| gpu.shares_ram);
     let Some(list) = env.text(VULKAN).map(|list| list.replace(',', " ")) else {
         // Every discrete card, or else the first integrated one.
         cards.truncate(all.iter().filter(|gpu| !gpu.shares_ram).count().max(1));

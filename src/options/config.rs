@@ -11,6 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{Assignment, Ignored, Options, Problem, SETTINGS, Shape, values};
 use crate::model::file_name::gguf_stem;
+use crate::order::Order as _;
 use crate::size::MIB;
 use crate::{files, watch};
 
@@ -95,7 +96,7 @@ impl Parser<'_> {
     /// Visits the entries in the file's order, and reports each one that fails.
     fn each(&mut self, table: &DeTable, mut visit: impl FnMut(&mut Self, &str, &Spanned<DeValue>) -> Result<()>) {
         let mut entries: Vec<_> = table.iter().collect();
-        entries.sort_by_key(|(key, _)| key.span().start);
+        entries.order_by(|(key, _)| key.span().start);
         for (key, value) in entries {
             if let Err(error) = visit(self, key.get_ref(), value) {
                 let ignored = if value.get_ref().is_table() { Ignored::Section } else { Ignored::Value };

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 
 use crate::machine::{Gpu, cards};
+use crate::order::Order as _;
 use crate::plan::{Keep, Margin};
 use crate::request::{CacheType, MAX_CONTEXT, MAX_SLOTS};
 use crate::size;
@@ -74,7 +75,7 @@ pub fn cards(text: &str) -> Result<Vec<Gpu>> {
         cards::idle(name).with_context(|| {
             let likeness = |known: &&str| strsim::jaro_winkler(&cards::plain_name(name), known);
             let mut known: Vec<_> = cards::short_names().collect();
-            known.sort_by(|a, b| likeness(b).total_cmp(&likeness(a)));
+            known.order_with(|a, b| likeness(b).total_cmp(&likeness(a)));
             let nearest = known[..SUGGESTIONS].join(", ");
             format!("`{name}` is not a known card; the nearest are {nearest}, and `--vram SIZE` describes any other")
         })

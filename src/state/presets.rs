@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::env::Env;
 use crate::files;
+use crate::order::Order as _;
 use crate::os::{self, Root};
 
 /// So many stay although no process names them, since a command that `--dry-run` printed may yet be run.
@@ -40,7 +41,7 @@ fn prune(folder: &Path) {
     let mut presets: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     presets.retain(|path| path.extension().is_some_and(|extension| extension == "ini"));
     if presets.len() > SPARE_PRESETS {
-        presets.sort_by_cached_key(|path| Reverse(path.metadata().and_then(|file| file.modified()).ok()));
+        presets.order_by(|path| Reverse(path.metadata().and_then(|file| file.modified()).ok()));
         let root = Root::own();
         let in_use: Vec<_> = root.pids().filter_map(|pid| root.command_line(pid)).flatten().collect();
         for unused in presets[SPARE_PRESETS..].iter().filter(|path| !in_use.iter().any(|word| word == path.as_os_str()))

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::claims::Claim;
 use crate::env::Env;
+use crate::order::Order as _;
 use crate::os::{self, PidScope, Process};
 
 /// Far more servers than one machine runs.
@@ -103,6 +104,6 @@ pub(super) fn read_all(folders: &[PathBuf]) -> Vec<(PathBuf, Server)> {
             }
         }
     }
-    servers.sort_by_key(|(_, server)| (server.started, server.pid));
+    servers.order_by(|(_, server)| (server.started, server.pid));
     servers
 }

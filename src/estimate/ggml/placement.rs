@@ -54,6 +54,7 @@ impl LayerRanges {
         }
     }
 
+    #[inline(always)]
     pub fn gpu_of(&self, layer: usize) -> Option<usize> {
         self.ranges.iter().position(|range| range.contains(&layer))
     }

@@ -23,12 +23,15 @@ pub(super) struct Group {
 }
 
 impl Group {
+    /// A plan on several GPUs calls this some 300,000 times, and in a build for size `f64::max` is a call.
+    #[inline(always)]
     pub fn add(&mut self, other: Self) {
+        let larger = |one: f64, other: f64| if other > one { other } else { one };
         self.bytes += other.bytes;
         self.unread += other.unread;
-        self.largest = self.largest.max(other.largest);
-        self.largest_inlet = self.largest_inlet.max(other.largest_inlet);
-        self.largest_attention = self.largest_attention.max(other.largest_attention);
+        self.largest = larger(self.largest, other.largest);
+        self.largest_inlet = larger(self.largest_inlet, other.largest_inlet);
+        self.largest_attention = larger(self.largest_attention, other.largest_attention);
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::metadata::name;
 use super::stream::Stream;
 use crate::model::TensorRole;
+use crate::order::Order as _;
 use crate::size::{Size, TIB};
 
 /// For all shards together. The largest models have about 2000.
@@ -97,7 +98,7 @@ pub fn size_unknown_types(tensors: &mut [Tensor], data_bytes: u64) {
     if tensors.iter().all(|tensor| tensor.kind < FIRST_CONTESTED_TYPE && block(tensor.kind).is_some()) {
         return;
     }
-    tensors.sort_by_key(|tensor| tensor.offset);
+    tensors.order_by(|tensor| tensor.offset);
     let (mut densities, count) = (HashMap::new(), tensors.len());
     for index in 0..count {
         let next = tensors.get(index + 1).map_or(data_bytes.min(MAX_DATA_BYTES), |next| next.offset);

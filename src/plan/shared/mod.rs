@@ -12,6 +12,7 @@ use std::{mem, slice};
 pub use self::outlook::{Fate, Forecast, Outlook};
 use super::ladder::AMPLE_CONTEXT;
 use super::{Budget, Change, Keep, Knob, Margin, Outcome, Plan, Planner, Policy};
+use crate::order::Order as _;
 use crate::request::{Origin, Placement, Request, Settings, SharedLoads, StoredModel};
 
 /// A model, and the terms on which it is planned for.
@@ -64,7 +65,7 @@ impl<'a> Selection<'a> {
         }
         selection.reconcile();
         let mut left_out = mem::take(&mut selection.left_out);
-        left_out.sort_by_cached_key(|member| selection.overflow(member, &loads.asked));
+        left_out.order_by(|member| selection.overflow(member, &loads.asked));
         Self { left_out, ..selection }
     }
 
@@ -106,7 +107,7 @@ impl<'a> Selection<'a> {
             let outcome = self.plan_for(&self.staying);
             let too_much = outcome.as_ref().map_or_else(|refusal| refusal.settings.clone(), |plan| self.beyond(plan));
             let mut staying = mem::take(&mut self.staying);
-            staying.sort_by_cached_key(|member| Reverse(self.overflow(member, &too_much)));
+            staying.order_by(|member| Reverse(self.overflow(member, &too_much)));
             self.staying = staying;
             if outcome.is_ok() {
                 return;

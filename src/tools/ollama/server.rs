@@ -12,6 +12,7 @@ use super::variables::{
 use crate::env::Env;
 use crate::estimate::runtime;
 use crate::machine::{Backend, Gpu, Machine, Order, Ram, Vendor};
+use crate::order::Order as _;
 use crate::request::{CacheType, CacheTypes, Flash, MAX_CONTEXT, MAX_SLOTS, Origin, Settings};
 use crate::size::{LARGEST, MIB};
 use crate::tools::ggml::{DEFAULT_CHECKPOINTS, DEFAULT_PROMPT_CACHE_MIB};
@@ -64,7 +65,7 @@ impl Server {
         gpus.retain(|gpu| !release.has_llama_server() || is_admitted(gpu, env));
         let mut filling_order: Vec<usize> = (0..gpus.len()).collect();
         let held_back: Vec<_> = gpus.iter().enumerate().map(|(index, gpu)| held_back(release, index, gpu)).collect();
-        filling_order.sort_by_key(|&gpu| Reverse(gpus[gpu].free.saturating_sub(held_back[gpu])));
+        filling_order.order_by(|&gpu| Reverse(gpus[gpu].free.saturating_sub(held_back[gpu])));
         let origin = |name| variables::number(env, name).map_or(Origin::Default, |_| Origin::Typed);
         let at_most = |name, most: u32| variables::number(env, name).map(|number| number.min(most.into()) as u32);
         let overhead = variables::number(env, OVERHEAD).map(|bytes| bytes.min(LARGEST));

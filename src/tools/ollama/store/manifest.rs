@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::{ADAPTER_LIMIT, Parameters, Parts, Shards};
 use crate::files;
+use crate::order::Order as _;
 use crate::size::MIB;
 
 /// A manifest that lists every tensor of a large safetensors model has about 1 MiB.
@@ -58,7 +59,7 @@ pub fn read(root: &Path, path: &Path) -> Result<Option<(Parts<Shards>, Parameter
 
 /// A pull fetches only the variant that it will run.
 fn preferred(root: &Path, mut variants: Vec<Variant>) -> Result<PathBuf> {
-    variants.sort_by_key(|variant| RUNNERS.iter().position(|name| *name == variant.runner).unwrap_or(RUNNERS.len()));
+    variants.order_by(|variant| RUNNERS.iter().position(|name| *name == variant.runner).unwrap_or(RUNNERS.len()));
     let mut paths = variants.iter().filter_map(|variant| blob(root, &variant.digest));
     paths.find(|path| path.exists()).context("none of the manifests that it lists is downloaded")
 }

@@ -17,6 +17,7 @@ use super::name::Name;
 use super::variables;
 use crate::env::Env;
 use crate::model::Model;
+use crate::order::Order as _;
 
 /// 0.40 writes to the second, and a name there beats the same in the first (manifest/paths.go).
 const MANIFEST_FOLDERS: [&str; 2] = ["manifests", "manifests-v2"];
@@ -163,7 +164,7 @@ fn manifests_under(top: &Path) -> Result<Vec<PathBuf>> {
         }
         level = next;
     }
-    level.sort();
+    level.order_with(Ord::cmp);
     Ok(level)
 }
 
