@@ -134,6 +134,6 @@ impl Sets<'_> {
             return self.named(name, depth + 1);
         }
         let place = self.places.get(self.matrix["vars"][text].text().unwrap_or(text));
-        place.copied().map(Together::One).with_context(|| format!("`{text}` in the matrix is no model"))
+        place.copied().map(Together::One).with_context(|| format!("`{text}` in the matrix is not a model"))
     }
 }

@@ -1,5 +1,8 @@
 //! What the name of a model file tells: its place among the shards, and its quant.
 
+/// In the names of the draft heads that a repository ships, in the order that llama-server prefers them.
+pub const HEAD_MARKS: [&str; 4] = ["mtp-", "dspark-", "dflash-", "eagle3-"];
+
 /// A name such as `STEM-00002-of-00003.gguf`.
 #[derive(Clone, Copy, Debug)]
 pub struct Shard<'a> {

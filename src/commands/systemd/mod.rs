@@ -25,9 +25,9 @@ pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
         !super::launch::behaviour(guard).is_client,
         "this {name} command only asks another process to load the model; it is not a service"
     );
-    let kind = Kind::of(guard);
+    let kind = UnitKind::of(guard);
     // Another user's service has other models and variables than this shell.
-    let judgement = (kind != Kind::DropIn).then(|| memory::judge(guard));
+    let judgement = (kind != UnitKind::DropIn).then(|| memory::judge(guard));
     let judged = if let Some(Judgement::Judged(judged)) = &judgement { Some(judged.as_ref()) } else { None };
     let memory_max = memory::limit(guard, judgement.as_ref());
     let memory_max = memory_max.inspect_err(|why| say(format!("note: the unit sets no MemoryMax, as {why:#}"))).ok();
@@ -38,7 +38,7 @@ pub fn run(guard: &Guard, own_args: &[OsString]) -> Result<ExitCode> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum UnitKind {
     System,
     /// It shares its user's config, caches and claims, and needs no root.
     User,
@@ -46,7 +46,7 @@ enum Kind {
     DropIn,
 }
 
-impl Kind {
+impl UnitKind {
     fn of(guard: &Guard) -> Self {
         match guard.tool {
             Some(tool) if tool.service.own_unit.is_some() => Self::DropIn,
@@ -60,7 +60,7 @@ struct Unit<'a> {
     guard: &'a Guard<'a>,
     own_args: &'a [OsString],
     judged: Option<&'a Judged>,
-    kind: Kind,
+    kind: UnitKind,
     memory_max: Option<u64>,
 }
 
@@ -89,7 +89,7 @@ impl Unit<'_> {
         }
         let is_private = |own: std::path::PathBuf| self.guard.env.home().is_some_and(|home| own.starts_with(home));
         let mut link_and_file = find::own_path(self.guard.env).into_iter().chain(std::env::current_exe());
-        if self.kind == Kind::DropIn && link_and_file.any(is_private) {
+        if self.kind == UnitKind::DropIn && link_and_file.any(is_private) {
             let risk = format!("the user `{}` may be unable to run vramguard in your home", self.name());
             say(format!("warning: {risk}; copy it to /usr/local/bin first"));
         }
@@ -99,13 +99,13 @@ impl Unit<'_> {
         let mut lines = self.preamble();
         lines.extend(["".into(), "[Service]".into()]);
         lines.extend(match self.kind {
-            Kind::DropIn => vec!["ExecStart=".into()],
+            UnitKind::DropIn => vec!["ExecStart=".into()],
             _ => {
                 let folder = std::env::current_dir().context("the working directory")?;
                 vec!["Type=exec".into(), format!("WorkingDirectory={}", syntax::path(&folder)?)]
             }
         });
-        if self.kind != Kind::User {
+        if self.kind != UnitKind::User {
             lines.push(format!("RuntimeDirectory={}{}", crate::os::SERVICE_FOLDER_PREFIX, self.name()));
         }
         let mut withheld = Vec::new();
@@ -113,8 +113,8 @@ impl Unit<'_> {
         lines.extend(self.environment(&mut withheld));
         lines.extend(self.secrets(&withheld));
         lines.extend(self.limits());
-        if self.kind != Kind::DropIn {
-            let target = if self.kind == Kind::User { "default" } else { "multi-user" };
+        if self.kind != UnitKind::DropIn {
+            let target = if self.kind == UnitKind::User { "default" } else { "multi-user" };
             lines.extend(["Restart=on-failure", "RestartSec=10", "", "[Install]"].map(String::from));
             lines.push(format!("WantedBy={target}.target"));
         }
@@ -124,21 +124,23 @@ impl Unit<'_> {
     fn preamble(&self) -> Vec<String> {
         let name = self.name();
         let (file, start) = match self.kind {
-            Kind::System => (format!("/etc/systemd/system/{name}.service"), format!("systemctl enable --now {name}")),
-            Kind::User => (
+            UnitKind::System => {
+                (format!("/etc/systemd/system/{name}.service"), format!("systemctl enable --now {name}"))
+            }
+            UnitKind::User => (
                 format!("~/.config/systemd/user/{name}.service"),
                 format!("systemctl --user enable --now {name} && loginctl enable-linger"),
             ),
-            Kind::DropIn => (
+            UnitKind::DropIn => (
                 format!("/etc/systemd/system/{name}.service.d/vramguard.conf"),
                 format!("systemctl daemon-reload && systemctl restart {name}"),
             ),
         };
         let mut lines = vec![format!("# Save as {file}, then run:"), format!("#   {start}")];
-        if self.kind != Kind::DropIn {
+        if self.kind != UnitKind::DropIn {
             lines.extend(["".into(), "[Unit]".into(), format!("Description={name}, fitted to the free VRAM")]);
         }
-        if self.kind == Kind::System {
+        if self.kind == UnitKind::System {
             lines.extend(["Wants=network-online.target", "After=network-online.target"].map(String::from));
         }
         lines
@@ -188,7 +190,7 @@ impl Unit<'_> {
             return Vec::new();
         }
         let file = format!("vramguard/{}.env", self.name());
-        let path = format!("{}/{file}", if self.kind == Kind::User { "~/.config" } else { "/etc" });
+        let path = format!("{}/{file}", if self.kind == UnitKind::User { "~/.config" } else { "/etc" });
         let names: Vec<_> = withheld.iter().map(|secret| secret.variable.as_str()).collect();
         say(format!("note: the service starts only once {path} sets {}", names.join(", ")));
         let mut lines = vec![format!("# Fill in these secrets in {path}, with mode 600:")];

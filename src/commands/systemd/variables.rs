@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use super::Kind;
+use super::UnitKind;
 use crate::guard::Guard;
 use crate::tools::TOOLS;
 
@@ -21,7 +21,7 @@ pub struct Variables<'a> {
     pub left_out: Vec<&'a str>,
 }
 
-pub fn of<'a>(guard: &Guard<'a>, kind: Kind) -> Variables<'a> {
+pub fn of<'a>(guard: &Guard<'a>, kind: UnitKind) -> Variables<'a> {
     // A program that we do not know may start any of the tools.
     let tools = guard.tool.as_ref().map_or(&TOOLS[..], std::slice::from_ref);
     let own_unit = guard.tool.and_then(|tool| tool.service.own_unit.as_ref());
@@ -30,12 +30,12 @@ pub fn of<'a>(guard: &Guard<'a>, kind: Kind) -> Variables<'a> {
         let Some(name) = name.to_str().filter(|name| is_valid(name)) else { continue };
         let is_read = is_in(FOR_EVERY_TOOL, name)
             || tools.iter().any(|tool| is_in(tool.service.variables, name))
-            || (kind != Kind::DropIn && guard.options.watch.secret_variables().any(|own| own == name))
+            || (kind != UnitKind::DropIn && guard.options.watch.secret_variables().any(|own| own == name))
             // As in `docker run -e NAME`.
             || guard.typed.args.iter().any(|word| word == name || *word == *format!("--env={name}"))
-            || (kind != Kind::DropIn && is_in(PERSONAL, name))
+            || (kind != UnitKind::DropIn && is_in(PERSONAL, name))
             // systemd gives a system service no HOME, where models and our config are.
-            || (kind == Kind::System && name == "HOME");
+            || (kind == UnitKind::System && name == "HOME");
         if own_unit.is_some_and(|unit| is_in(unit.client_variables, name)) {
             variables.left_out.push(name);
         } else if is_read {

@@ -73,7 +73,7 @@ pub enum Mixer {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-enum Kind {
+enum LayerKind {
     Full,
     Window,
     Chunk,
@@ -103,16 +103,17 @@ pub(super) fn read(config: &Config) -> Result<(Vec<Layer>, Option<String>)> {
     // The last layers of some Gemmas read the caches of earlier ones.
     let sharing = config.count("num_kv_shared_layers")?.unwrap_or(0);
     layers[count.saturating_sub(sharing) as usize..].fill(Layer::default());
-    let unknown = kinds.iter().find_map(|kind| if let Kind::Unknown(name) = kind { Some(name.clone()) } else { None });
+    let unknown =
+        kinds.iter().find_map(|kind| if let LayerKind::Unknown(name) = kind { Some(name.clone()) } else { None });
     let unread = own.values().flat_map(Config::keys).find(|key| !PER_LAYER.contains(key));
     Ok((layers, unknown.or(unread.map(|_| "per_layer_config".into()))))
 }
 
 /// Families spell the pattern of their layers in many ways.
-fn kinds(config: &Config, count: u64) -> Result<Vec<Kind>> {
-    let each = |kind: &dyn Fn(u64) -> Kind| Ok((0..count).map(kind).collect());
-    let full_if = |is_full: bool, other: Kind| if is_full { Kind::Full } else { other };
-    let cycle = |pattern: Vec<Kind>| each(&|index| pattern[index as usize % pattern.len()].clone());
+fn kinds(config: &Config, count: u64) -> Result<Vec<LayerKind>> {
+    let each = |kind: &dyn Fn(u64) -> LayerKind| Ok((0..count).map(kind).collect());
+    let full_if = |is_full: bool, other: LayerKind| if is_full { LayerKind::Full } else { other };
+    let cycle = |pattern: Vec<LayerKind>| each(&|index| pattern[index as usize % pattern.len()].clone());
     let letters = config.word("hybrid_override_pattern sliding_window_pattern").filter(|word| !word.is_empty());
 
     if let Some(names) = config.list("layer_types layers_block_type").filter(|names| !names.is_empty()) {
@@ -120,27 +121,27 @@ fn kinds(config: &Config, count: u64) -> Result<Vec<Kind>> {
     } else if let Some(letters) = letters {
         cycle(letters.chars().take(MAX_LAYERS).map(|letter| named(&letter.to_string())).collect())
     } else if let Some(full) = config.list("attn_layer_indices full_attn_idxs") {
-        each(&|index| full_if(holds(full, index), Kind::Recurrent))
+        each(&|index| full_if(holds(full, index), LayerKind::Recurrent))
     } else if let Some(full) = config.list("linear_attn_config.full_attn_layers") {
-        each(&|index| full_if(holds(full, index + 1), Kind::Recurrent))
+        each(&|index| full_if(holds(full, index + 1), LayerKind::Recurrent))
     } else if let Some(period) = config.count("attn_layer_period")? {
         let offset = config.count("attn_layer_offset")?.unwrap_or(0);
-        each(&|index| full_if(index % period == offset, Kind::Recurrent))
+        each(&|index| full_if(index % period == offset, LayerKind::Recurrent))
     } else if let Some(period) = config.count("full_attention_interval")? {
-        each(&|index| full_if((index + 1) % period == 0, Kind::Recurrent))
+        each(&|index| full_if((index + 1) % period == 0, LayerKind::Recurrent))
     } else if let Some(period) = config.count("sliding_window_pattern")? {
-        each(&|index| full_if((index + 1) % period == 0, Kind::Window))
+        each(&|index| full_if((index + 1) % period == 0, LayerKind::Window))
     } else if let Some(period) = config.count("no_rope_layer_interval")?.filter(|_| config.has("attention_chunk_size"))
     {
-        each(&|index| full_if((index + 1) % period == 0, Kind::Chunk))
+        each(&|index| full_if((index + 1) % period == 0, LayerKind::Chunk))
     } else if config.has("mamba_d_state state_size") {
         // Granite has attention only in the layers that it lists.
         let attends = config.has("num_attention_heads") && config.family() != "granitemoehybrid";
-        cycle(vec![if attends { Kind::Both } else { Kind::Recurrent }])
+        cycle(vec![if attends { LayerKind::Both } else { LayerKind::Recurrent }])
     } else {
         // With any of these keys the window is off, or applies only to some layers.
         let partial = config.has("use_sliding_window max_window_layers hybrid_layer_pattern");
-        cycle(vec![full_if(partial, Kind::Window)])
+        cycle(vec![full_if(partial, LayerKind::Window)])
     }
 }
 
@@ -148,29 +149,29 @@ fn holds(indices: &[Value], index: u64) -> bool {
     indices.iter().take(MAX_LAYERS).any(|listed| listed.as_u64() == Some(index))
 }
 
-fn named(name: &str) -> Kind {
+fn named(name: &str) -> LayerKind {
     match name.to_ascii_lowercase().as_str() {
-        "full_attention" | "attention" | "*" | "g" => Kind::Full,
-        "sliding_attention" | "compressed_sparse_attention" | "heavily_compressed_attention" | "l" => Kind::Window,
-        "chunked_attention" => Kind::Chunk,
-        "linear_attention" | "mamba" | "conv" | "m" => Kind::Recurrent,
-        "hybrid" => Kind::Both,
-        "mlp" | "moe" | "-" | "e" => Kind::FeedForward,
-        other => Kind::Unknown(other.chars().take(40).collect()),
+        "full_attention" | "attention" | "*" | "g" => LayerKind::Full,
+        "sliding_attention" | "compressed_sparse_attention" | "heavily_compressed_attention" | "l" => LayerKind::Window,
+        "chunked_attention" => LayerKind::Chunk,
+        "linear_attention" | "mamba" | "conv" | "m" => LayerKind::Recurrent,
+        "hybrid" => LayerKind::Both,
+        "mlp" | "moe" | "-" | "e" => LayerKind::FeedForward,
+        other => LayerKind::Unknown(other.chars().take(40).collect()),
     }
 }
 
-fn layer(config: &Config, own: Option<&Config>, kind: &Kind, index: usize) -> Result<Layer> {
+fn layer(config: &Config, own: Option<&Config>, kind: &LayerKind, index: usize) -> Result<Layer> {
     let window = config.count("sliding_window")?.filter(|_| config.switch("use_sliding_window") != Some(false));
     let reach = match kind {
-        Kind::Full | Kind::Both | Kind::Unknown(_) => Some(Reach::Full),
-        Kind::Window => Some(window.map_or(Reach::Full, Reach::Window)),
-        Kind::Chunk => Some(config.count("attention_chunk_size")?.map_or(Reach::Full, Reach::Chunk)),
-        Kind::Recurrent | Kind::FeedForward => None,
+        LayerKind::Full | LayerKind::Both | LayerKind::Unknown(_) => Some(Reach::Full),
+        LayerKind::Window => Some(window.map_or(Reach::Full, Reach::Window)),
+        LayerKind::Chunk => Some(config.count("attention_chunk_size")?.map_or(Reach::Full, Reach::Chunk)),
+        LayerKind::Recurrent | LayerKind::FeedForward => None,
     };
     Ok(Layer {
         attention: reach.map(|reach| attention(config, own, reach)).transpose()?,
-        state: matches!(kind, Kind::Recurrent | Kind::Both).then(|| state(config)).transpose()?,
+        state: matches!(kind, LayerKind::Recurrent | LayerKind::Both).then(|| state(config)).transpose()?,
         summaries: summaries(config, index)?,
     })
 }

@@ -8,15 +8,15 @@ use serde::Deserialize;
 
 use super::{Hub, Repo, folders};
 use crate::files;
-use crate::model::file_name::{Shard, gguf_stem};
+use crate::model::file_name::{HEAD_MARKS, Shard, gguf_stem};
 use crate::model::source::Source;
 use crate::paths::Located;
 use crate::size::MIB;
 
 /// What llama.cpp looks for, in turn, when no quant is named (common/download.cpp).
 const DEFAULT_QUANTS: [&str; 2] = ["Q4_K_M", "Q8_0"];
-/// Marks of a GGUF file that only accompanies a model.
-const COMPANIONS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "eagle3-", "dflash-", "dspark-"];
+/// With `HEAD_MARKS`, these mark a GGUF file that only accompanies a model.
+const COMPANIONS: [&str; 2] = ["mmproj", "imatrix"];
 /// A repository with this file holds a list of models for a router (common/download.cpp).
 const PRESET: &str = "preset.ini";
 const MANIFEST_LIMIT: u64 = MIB;
@@ -172,7 +172,9 @@ pub(super) fn models(names: &[String]) -> impl Iterator<Item = &String> {
     names.iter().filter(|name| {
         let file_name = name.rsplit('/').next().unwrap_or_default();
         let is_first = Shard::named(name).is_none_or(|shard| shard.number == 1);
-        name.ends_with(".gguf") && is_first && !COMPANIONS.iter().any(|mark| file_name.contains(mark))
+        name.ends_with(".gguf")
+            && is_first
+            && !COMPANIONS.iter().chain(&HEAD_MARKS).any(|mark| file_name.contains(mark))
     })
 }
 

@@ -9,6 +9,7 @@ use super::build::Build;
 use super::flags::Role;
 use super::speculation;
 use crate::model::Model;
+use crate::model::file_name::HEAD_MARKS;
 use crate::model::gguf::Replacement;
 use crate::model::hub::{CacheLayout, Hub};
 use crate::model::source::Source;
@@ -90,7 +91,7 @@ fn draft(args: &Args, build: &Build, hub: &Hub, layout: CacheLayout) -> Result<O
         (Some(repo), Some(name), _) if build.engine().finds_draft_heads => {
             Ok(Some(hub.gguf(repo, Some(name), layout)?.model))
         }
-        (Some(repo), ..) => match head(repo, if kinds.is_empty() { &speculation::HEAD_MARKS } else { &asked })? {
+        (Some(repo), ..) => match head(repo, if kinds.is_empty() { &HEAD_MARKS } else { &asked })? {
             None => Ok(Some(hub.gguf(repo, None, layout)?.model)),
             found => Ok(found),
         },

@@ -9,11 +9,10 @@ use super::flags::Role;
 use super::models::Models;
 use super::settings;
 use crate::estimate::ggml::{Draft, Load, Spread};
+use crate::model::file_name::HEAD_MARKS;
 use crate::request::{MAX_BATCH, MAX_CONTEXT, MAX_SLOTS};
 
 const OVERRIDES: [Role; 3] = [Role::DraftOverride, Role::DraftAllExperts, Role::DraftExperts];
-/// In the names of the draft heads that a repository ships, in the order that llama-server prefers them.
-pub const HEAD_MARKS: [&str; 4] = ["mtp-", "dspark-", "dflash-", "eagle3-"];
 /// The defaults of `--spec-draft-n-max`, and of the longest guess from n-grams (common/common.h).
 const DRAFT_TOKENS: i64 = 3;
 const NGRAM_TOKENS: u32 = 64;

@@ -19,7 +19,7 @@ pub fn models(folder: &Path, finds_drafts: bool) -> Result<Vec<LocalModel>> {
     let entries = folder.read_dir().with_context(|| folder.display().to_string())?;
     let model = |path: PathBuf| match path.is_dir() {
         true => in_subfolder(&path, finds_drafts),
-        false => (kind(&path, finds_drafts)? == Kind::Model).then(|| LocalModel {
+        false => (kind(&path, finds_drafts)? == FileKind::Model).then(|| LocalModel {
             name: file_name(&path).replace(".gguf", ""),
             file: path,
             ..LocalModel::default()
@@ -32,28 +32,28 @@ pub fn models(folder: &Path, finds_drafts: bool) -> Result<Vec<LocalModel>> {
 fn in_subfolder(folder: &Path, finds_drafts: bool) -> Option<LocalModel> {
     let files: Vec<_> = folder.read_dir().ok()?.flatten().map(|entry| entry.path()).collect();
     let all = |wanted| files.iter().filter(move |file| kind(file, finds_drafts) == Some(wanted)).cloned();
-    let first_shard = all(Kind::Model).rfind(|file| file_name(file).contains("-00001-of-"));
+    let first_shard = all(FileKind::Model).rfind(|file| file_name(file).contains("-00001-of-"));
     Some(LocalModel {
         name: file_name(folder),
-        file: first_shard.or_else(|| all(Kind::Model).next_back())?,
-        projector: all(Kind::Projector).next_back(),
-        draft: all(Kind::Draft).next(),
+        file: first_shard.or_else(|| all(FileKind::Model).next_back())?,
+        projector: all(FileKind::Projector).next_back(),
+        draft: all(FileKind::Draft).next(),
     })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum FileKind {
     Model,
     Projector,
     Draft,
 }
 
-fn kind(path: &Path, finds_drafts: bool) -> Option<Kind> {
+fn kind(path: &Path, finds_drafts: bool) -> Option<FileKind> {
     match file_name(path) {
         name if !name.ends_with(".gguf") || !path.is_file() => None,
-        name if name.contains("mmproj") => Some(Kind::Projector),
-        name if finds_drafts && DRAFT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => Some(Kind::Draft),
-        _ => Some(Kind::Model),
+        name if name.contains("mmproj") => Some(FileKind::Projector),
+        name if finds_drafts && DRAFT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => Some(FileKind::Draft),
+        _ => Some(FileKind::Model),
     }
 }
 
