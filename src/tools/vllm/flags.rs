@@ -82,6 +82,8 @@ const WEIGHTY: &str = "--cpu-offload-gb --data-parallel-size --dtype --enforce-e
     --pipeline-parallel-size --quantization --speculative-config --tensor-parallel-size";
 /// The share of letters in common that makes a near miss. No real flag comes as close.
 const ALIKE: f64 = 0.8;
+/// Shorter flags can be real and one letter apart.
+const LONG_NAME: usize = 12;
 /// Longer than any near miss can be, which bounds the time that comparing takes.
 const MAX_NAME: usize = 40;
 
@@ -117,14 +119,16 @@ impl Flags {
         self.program == EntryPoint::ApiServer && self.positional().is_some()
     }
 
-    /// Each unknown flag that looks like one that changes memory, with that one.
+    /// Each unknown flag that looks like one that changes memory, or is one slip from any long one, with that one.
     pub fn near_misses(&self) -> impl Iterator<Item = (&str, &'static str)> {
         self.file.unknown.iter().chain(&self.typed.unknown).filter_map(|given| {
             let typed = given.spelling.split('.').next().filter(|name| name.len() <= MAX_NAME)?;
             let name = typed.to_ascii_lowercase().replace('_', "-");
             let likeness = |known| (strsim::normalized_damerau_levenshtein(&name, known), known);
             let (score, meant) = WEIGHTY.split_whitespace().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0))?;
-            (score >= ALIKE).then_some((typed, meant))
+            let mut known = READ.iter().chain(SKIPPED).flat_map(|(_, names)| names.split([' ', '\n', '|']));
+            let is_one_slip = |known: &&str| known.len() >= LONG_NAME && strsim::damerau_levenshtein(&name, known) == 1;
+            Some((typed, if score >= ALIKE { meant } else { known.find(is_one_slip)? }))
         })
     }
 
@@ -134,8 +138,13 @@ impl Flags {
     }
 
     fn positional(&self) -> Option<&OsStr> {
+        self.loose_words().next()
+    }
+
+    /// Those that are no flag's value.
+    pub fn loose_words(&self) -> impl Iterator<Item = &OsStr> {
         let after_unknown = |given| after_own_value(given).first().map(OsStr::new);
-        self.typed.positionals().chain(self.typed.unknown.iter().filter_map(after_unknown)).next()
+        self.typed.positionals().chain(self.typed.unknown.iter().filter_map(after_unknown))
     }
 
     fn last(&self, name: &str) -> Option<&Given> {

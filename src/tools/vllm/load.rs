@@ -38,6 +38,9 @@ pub struct ServerCommand<'a> {
 
 /// `installed` is `None` for an installation of unknown version.
 pub fn job(flags: Flags, installed: Option<Release>, host: &Host) -> Result<Resolved> {
+    if let Some(word) = flags.loose_words().find(|word| word.as_encoded_bytes().starts_with(b"$")) {
+        bail!("`{}` is known only once it runs", word.display());
+    }
     let Some(placement) = Parallelism::read(&flags, host)? else { return Ok(Resolved::NoModel) };
 
     let release_unknown = match host.executable {

@@ -14,6 +14,8 @@ pub struct Release(u32, u32);
 
 /// Each constant is the first release to behave so, from vLLM's source.
 impl Release {
+    /// No switch takes `true` or `false` any more, as `--enable-chunked-prefill` did.
+    pub const PLAIN_SWITCHES: Self = Self(0, 9);
     /// An 8-bit cache works on every card that computes in 8 bits, and not only on Hopper.
     pub const FP8_ON_ADA: Self = Self(0, 11);
     /// `-O0` turns graphs off.

@@ -40,14 +40,24 @@ impl ServerCommand<'_> {
                 .ignores_positional()
                 .then(|| "this entry point ignores a model that is not named with `--model`".into()),
         ];
-        let mistakes = [self.excess_length(asked.context), self.undivided_heads(self.placement.parallel.tensor)];
+        let stray = flags.typed.positionals().nth(1).filter(|_| self.release >= Release::PLAIN_SWITCHES);
+        let mistakes = [
+            self.excess_length(asked.context),
+            self.undivided_heads(self.placement.parallel.tensor),
+            // The word is not shown, since it may be a secret that lost its flag.
+            stray.map(|_| {
+                "vLLM rejects a word that is neither the model nor a flag's value, as `true` after a switch".into()
+            }),
+            (flags.is_auto("--max-model-len") && self.release < Release::AUTO_LENGTH)
+                .then(|| format!("vLLM rejects `--max-model-len auto` before {}", Release::AUTO_LENGTH)),
+        ];
         let misspelt = flags.near_misses().map(|(typed, meant)| {
             format!("vLLM rejects `{typed}`, which is not one of its flags; did you mean `{meant}`?")
         });
         let infos = [
             self.engine
                 .fits_own_length
-                .then(|| format!("vLLM fits the context itself; the check is for {} tokens", asked.context)),
+                .then(|| "vLLM fits the context itself; the check is for `--min-ctx` tokens".into()),
             (self.assumed && self.engine.sizing == Sizing::Share)
                 .then(|| "the share is taken of `--vram`, as on an idle card of that size".into()),
             self.placement

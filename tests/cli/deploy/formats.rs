@@ -77,6 +77,7 @@ fn what_cannot_be_known_is_never_a_pass() {
         ("command: >\n  -m /models/8b.gguf \\\n  -c 4096", "`-c` has a space before it"),
         ("command: >\n  -m /models/8b.gguf\n  # -ngl 9\n  -c 4096", "only a shell takes the `#`"),
         ("entrypoint: sh -c '[ -d a ] && F=-v; llama-server -m /models/8b.gguf $$F'", "`$(…)` is known only once"),
+        ("entrypoint: sh -c 'vllm serve /models/8b --enforce-eager `cat a`'", "`$(…)` is known only once it runs"),
         ("extends: other", "`extends` is not followed"),
         ("entrypoint: sh -c 'llama-server -m /models/8b.gguf `cat flags`'", "`$(…)` is known only once it runs"),
         (

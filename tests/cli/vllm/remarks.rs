@@ -19,13 +19,22 @@ fn warnings(sandbox: &Sandbox, args: &str) -> String {
 #[test]
 fn what_vllm_rejects_fails_a_check_but_launches_as_typed() {
     let sandbox = machine(&["4090"; 5]);
-    for flags in ["--max-model-len 1M", "-tp 5", "--max-model-length 8192"] {
+    for flags in
+        ["--max-model-len 1M", "-tp 5", "--max-model-length 8192", "--enforce-eager true", "--trust-remot-code"]
+    {
         let command = format!("vllm serve llama-8b {flags}");
         let check = sandbox.run(&format!("check --format json {command}"));
         assert_eq!((check.status, check.json()["verdict"].as_str()), (Some(3), Some("refused")), "{check}");
         let launch = sandbox.run(&format!("--dry-run {command}"));
         assert_eq!((launch.status, launch.stdout.trim_end()), (Some(0), command.as_str()), "{launch}");
     }
+}
+
+#[test]
+fn an_automatic_length_needs_a_release_that_has_it() {
+    let sandbox = machine(&[]);
+    let check = |release| format!("check --gpu h100 --tool-version {release} vllm serve llama-8b --max-model-len auto");
+    assert_eq!(["0.13", "0.14"].map(|release| sandbox.run(&check(release)).status), [Some(3), Some(0)]);
 }
 
 #[test]
@@ -58,7 +67,7 @@ fn gpus_that_do_not_divide_the_heads_are_warned_of() {
 }
 
 #[test]
-fn only_a_near_miss_of_a_flag_that_changes_memory_is_warned_of() {
+fn only_a_near_miss_of_a_known_flag_is_warned_of() {
     let sandbox = machine(&[]);
     sandbox.write("serve.yaml", "kv_cache_type: fp8\n");
     let flags = "--config serve.yaml --max-model-length 8192 --gpu_memory_utilisation=0.5 --prot 1 --next-years-flag";
