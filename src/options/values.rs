@@ -85,7 +85,7 @@ pub fn cards(text: &str) -> Result<Vec<Gpu>> {
 /// A list in which `4xITEM` stands for four of them.
 fn each_gpu<T: Clone>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {
     let mut all = Vec::new();
-    for item in text.split(',').map(str::trim) {
+    for item in list(text) {
         // A count has at most three digits, so that `7900xtx` stays a name.
         let counted = item.split_once(['x', 'X', '×']).filter(|(count, _)| count.trim().len() < 4);
         let counted = counted.and_then(|(count, rest)| Some((count.trim().parse().ok()?, rest.trim())));
@@ -94,6 +94,7 @@ fn each_gpu<T: Clone>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<V
         ensure!(count <= MAX_GPUS - all.len(), "more than the limit of {MAX_GPUS} GPUs");
         all.extend(std::iter::repeat_n(parse(name)?, count));
     }
+    ensure!(!all.is_empty(), "`{text}` names no GPU");
     Ok(all)
 }
 

@@ -12,10 +12,10 @@ fn compose_is_reported_by_service_and_annotated_at_its_line() {
     assert_snapshot!(sandbox.run("check --gpu 3060,4090 --file ./compose.yaml"), @"
     exit 1
     --- stderr
-    ::error file=compose.yaml,line=13,title=vramguard%3A fits only after changes::needs 21.3 GiB (4.6 GiB file × 1.15 + 16.0 GiB KV cache); RTX 3060 has 11.8 GiB free%0A  KV cache  f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on%0A  context   131072 → 98304    -c 98304%0Anow needs 11.7 GiB, all 33 layers on the GPU%0Anote: build 7880 is assumed, from the stated version%0Ahint: a quant of at most 2.1 GiB would keep the full context
+    ::error file=compose.yaml,line=13,title=vramguard%3A fits only after changes::needs 21.3 GiB (4.6 GiB file × 1.15 + 16.0 GiB KV cache); RTX 3060 has 11.6 GiB free%0A  KV cache  f16 → q8_0        -ctk q8_0 -ctv q8_0 -fa on%0A  context   131072 → 96256    -c 96256%0Anow needs 11.6 GiB, all 33 layers on the GPU%0Anote: build 7880 is assumed, from the stated version
     --- stdout
     name  verdict      needs  context  on GPU  changes
-    chat  adjusted  11.7 GiB    98304   33/33  KV cache f16 → q8_0, context 131072 → 98304
+    chat  adjusted  11.6 GiB    96256   33/33  KV cache f16 → q8_0, context 131072 → 96256
     vllm  fits      18.7 GiB     8192   33/33
     chat: note: build 7880 is assumed, from the stated version
     vllm: note: vLLM 0.11 is assumed, from the stated version
@@ -151,7 +151,7 @@ fn several_files_give_the_worst_status_and_one_without_a_launch_is_unknown() {
     --- stdout
     name              verdict     needs  context  on GPU  changes
     models.ini:small  fits      5.8 GiB     4096   33/33
-    models.ini:long   adjusted  7.7 GiB    37888   33/33  KV cache f16 → q8_0, context 131072 → 37888
+    models.ini:long   adjusted  7.6 GiB    35840   33/33  KV cache f16 → q8_0, context 131072 → 35840
     story.kcpps       fits      6.3 GiB     8192   33/33
     llama.service     fits      6.3 GiB     8192   33/33
     web.yaml          unknown
