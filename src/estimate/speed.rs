@@ -12,7 +12,7 @@ const USUAL_GPU_BANDWIDTH: u64 = 448 * GB;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SpeedModel {
-    /// The parts of the nominal bandwidth that are reached.
+    /// The fractions of the nominal bandwidth that are reached.
     pub gpu_efficiency: f64,
     pub ram_efficiency: f64,
     /// Seconds to launch one layer's kernels on a GPU.

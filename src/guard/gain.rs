@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 
 use super::{Judged, changes};
 use crate::plan::{Knob, Plan};
-use crate::request::Origin;
+use crate::request::{Origin, Usage};
 use crate::size::Size;
 
 const GAINS_NAMED: usize = 2;
 /// What a user can lose beside weights on the GPU and context, dearest first.
-const OTHER_LOSSES: [Knob; 10] = [
+const OTHER_LOSSES: [Knob; 11] = [
     Knob::Gpus,
     Knob::CacheToRam,
     Knob::Graphs,
@@ -20,6 +20,7 @@ const OTHER_LOSSES: [Knob; 10] = [
     Knob::ExpertCache,
     Knob::Cache,
     Knob::DraftCache,
+    Knob::LoadedModels,
 ];
 
 pub struct Gain {
@@ -41,14 +42,19 @@ pub fn of(judged: &Judged, other: &Plan) -> Option<Gain> {
         return Some(Gain { text: as_typed.unwrap_or("it can be made to fit".into()), worth: f64::INFINITY });
     };
     let mut text = as_typed.or_else(|| differences(judged, now, other))?;
-    if let Some(speed) = judged.speed(&other.usage).filter(|_| other.usage.ram.weights != now.usage.ram.weights) {
-        text += &format!(", at about {} tokens/s", changes::speed(speed));
+    if other.usage.ram.weights != now.usage.ram.weights {
+        text += &at_speed(judged, &other.usage);
     }
     Some(Gain { text, worth: worth(judged, now, other) })
 }
 
+/// The end of a sentence. It is empty where the speed cannot be known.
+pub fn at_speed(judged: &Judged, usage: &Usage) -> String {
+    judged.speed(usage).map(|speed| format!(", at about {} tokens/s", changes::speed(speed))).unwrap_or_default()
+}
+
 pub fn worth(judged: &Judged, now: &Plan, other: &Plan) -> f64 {
-    // A tool whose speed is not modelled takes no time at all until its weights move.
+    // The floor is for a tool whose speed is not modelled: its time is 0 while no weights are in RAM.
     let seconds = |plan: &Plan| judged.budget.seconds(&judged.request, &plan.usage).max(1e-3);
     let context = |plan: &Plan| judged.request.slot_context(&plan.settings).max(1) as f64;
     let speed = if other.usage.ram.weights == now.usage.ram.weights { 1.0 } else { seconds(now) / seconds(other) };
@@ -77,19 +83,20 @@ fn differences(judged: &Judged, now: &Plan, other: &Plan) -> Option<String> {
 
     for knob in OTHER_LOSSES {
         let [was, then] = [now, other].map(|plan| changes::of_setting(knob, request, &plan.settings));
-        let (label, value) = (then.label, in_prose(&then.to));
-        let is_untyped = knob == Knob::Slots && request.allowed.slots == Some(Origin::Default);
+        let is_plural = matches!(knob, Knob::Slots | Knob::Gpus | Knob::Graphs | Knob::LoadedModels);
+        let label = if is_plural { then.label.into() } else { format!("the {}", then.label) };
+        let value = in_prose(&then.to);
+        let is_untyped_slots = knob == Knob::Slots && request.allowed.slots == Some(Origin::Default);
         match knob.amount(&other.settings).cmp(&knob.amount(&now.settings)) {
             // Slots that nobody typed only fill what is left, and matter only where nothing else does.
-            _ if is_untyped && !gains.is_empty() => {}
+            _ if is_untyped_slots && !gains.is_empty() => {}
             Ordering::Greater if !other.turns(knob) => gains.push(format!("{label} would stay {value}")),
-            Ordering::Greater => gains.push(format!("{label} would be {value}, not {}", was.to)),
+            Ordering::Greater => gains.push(format!("{label} would be {value}, not {}", in_prose(&was.to))),
             Ordering::Less => losses.push(match knob {
                 Knob::Slots if value == "1" => "1 slot".into(),
-                Knob::Slots | Knob::Gpus => format!("{value} {label}"),
-                Knob::Batch | Knob::ExpertCache | Knob::Cache | Knob::DraftCache => format!("the {label} at {value}"),
-                Knob::Graphs => format!("{label} {value}"),
-                _ => format!("the {label} {value}"),
+                Knob::Slots | Knob::Gpus | Knob::LoadedModels => format!("{value} {label}"),
+                Knob::Batch | Knob::ExpertCache | Knob::Cache | Knob::DraftCache => format!("{label} at {value}"),
+                _ => format!("{label} {value}"),
             }),
             Ordering::Equal => {}
         }

@@ -6,8 +6,8 @@ use crate::estimate::speed::USUAL_RAM_BANDWIDTH;
 use crate::machine::Holder;
 use crate::machine::cards::GB;
 use crate::note::Note;
-use crate::plan::{Change, Decision, Knob, Margin, Outcome, Outlook, Terms};
-use crate::request::Capacity;
+use crate::plan::{Change, Decision, Knob, Margin, Outcome, Outlook, Plan, Terms};
+use crate::request::{Capacity, Settings, Usage};
 use crate::size::{MIB, Size};
 
 const MOST_HINTS: usize = 3;
@@ -16,10 +16,10 @@ const NOTABLE_HOLDER: u64 = 128 * MIB;
 const HOLDERS_NAMED: usize = 3;
 /// Coding agents send some 24,000 tokens in their first request, and need room to answer.
 const AGENT_CONTEXT: u64 = 32768;
-/// A typed placement gets a hint only if another would be this many times as fast.
+/// A command that fits gets a hint only if following it would be this many times as fast.
 const NOTABLE_WASTE: f64 = 1.15;
 
-/// A router shows its models' hints only on request or with a refusal, and each costs several plans.
+/// Each hint costs a plan, so a router's model gets them only with `--verbose` or a refusal.
 pub fn all(judged: &Judged, is_routed: bool) -> Vec<Note> {
     let mut notes: Vec<_> = ram_warning(judged).map(Note::Warning).into_iter().collect();
     notes.extend([capacity(judged), assumed_ram_speed(judged)].into_iter().flatten().map(Note::Info));
@@ -27,7 +27,7 @@ pub fn all(judged: &Judged, is_routed: bool) -> Vec<Note> {
     match costs_something(&judged.outcome) {
         _ if is_routed && judged.outcome.is_ok() && !judged.options.verbose => {}
         true => notes.extend(ranked(judged).into_iter().map(|hint| Note::Hint(hint.text))),
-        false => notes.extend(wasted_room(judged).map(Note::Advice)),
+        false => notes.extend(wasted_speed(judged).map(Note::Advice)),
     }
     notes
 }
@@ -65,7 +65,7 @@ fn capacity(judged: &Judged) -> Option<String> {
 fn ram_warning(judged: &Judged) -> Option<String> {
     let usage = &judged.outcome.as_ref().ok()?.usage;
     let (mapped, caches) = (usage.ram.mapped, usage.ram.prompt_cache);
-    let left = judged.budget.ram?.saturating_sub(judged.budget.ram_need(usage));
+    let left = judged.budget.ram_left(usage)?;
     if mapped > left {
         let (mapped, left) = (Size(mapped), Size(left));
         return Some(format!(
@@ -146,13 +146,34 @@ fn kept_settings(judged: &Judged) -> Option<Gain> {
     Some(gain.reworded(|gain| format!("without `--keep` {gain}")))
 }
 
-/// The command itself leaves weights in RAM, for which the GPUs have room.
-fn wasted_room(judged: &Judged) -> Option<String> {
+/// For a command that fits, but is slower than it need be.
+fn wasted_speed(judged: &Judged) -> Option<String> {
     let plan = judged.outcome.as_ref().ok().filter(|_| judged.rejection().is_none())?;
-    let fuller = judged.terms.fuller(&judged.job.loads, plan)?;
-    let gain = gain::of(judged, &fuller).filter(|gain| gain.worth >= NOTABLE_WASTE)?;
-    let spelled = fuller.changes.iter().zip(judged.job.writer.write(&fuller).spellings);
+    better_placement(judged, plan).or_else(|| cache_on_gpu(judged, plan))
+}
+
+fn is_notably_faster(judged: &Judged, usage: &Usage, than: &Usage) -> bool {
+    let [then, now] = [usage, than].map(|usage| judged.budget.seconds(&judged.request, usage));
+    then * NOTABLE_WASTE < now
+}
+
+fn better_placement(judged: &Judged, plan: &Plan) -> Option<String> {
+    let better = judged.terms.fastest_placement(&judged.job.loads, plan);
+    let better = better.filter(|better| is_notably_faster(judged, &better.usage, &plan.usage))?;
+    let spelled = better.changes.iter().zip(judged.job.writer.write(&better).spellings);
     let is_placement = |change: &Change| Knob::PLACEMENT.iter().any(|knob| *change == Change::Setting(*knob));
     let words: Vec<_> = spelled.filter(|(change, _)| is_placement(change)).map(|(_, words)| words).collect();
-    Some(format!("the GPU has room for more: with `{}` instead, {}", words.join(" "), gain.text))
+    let words = words.join(" ");
+    Some(match gain::of(judged, &better) {
+        Some(gain) => format!("the GPU has room for more: with `{words}` instead, {}", gain.text),
+        None => format!("with `{words}` instead, it would be faster{}", gain::at_speed(judged, &better.usage)),
+    })
+}
+
+fn cache_on_gpu(judged: &Judged, plan: &Plan) -> Option<String> {
+    let moved = (!plan.settings.cache_on_gpu).then(|| Settings { cache_on_gpu: true, ..plan.settings.clone() })?;
+    let usage = judged.request.workload.usage(&moved);
+    (judged.budget.gpus_hold(&usage) && is_notably_faster(judged, &usage, &plan.usage)).then(|| {
+        format!("the KV cache is set to stay in RAM, but would fit on the GPU{}", gain::at_speed(judged, &usage))
+    })
 }

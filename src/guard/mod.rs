@@ -253,7 +253,9 @@ impl Judged {
 
     /// The same for any usage of the request's GPUs.
     pub fn speed(&self, usage: &Usage) -> Option<f64> {
-        SpeedModel::FITTED.tokens_per_second(usage, &self.request.gpus, self.budget.ram_bandwidth)
+        let reads_disk = usage.ram.per_token.weights > 0 && self.budget.waits_for_disk(usage);
+        let speed = SpeedModel::FITTED.tokens_per_second(usage, &self.request.gpus, self.budget.ram_bandwidth);
+        speed.filter(|_| !reads_disk)
     }
 
     pub fn fits_as_typed(&self) -> bool {

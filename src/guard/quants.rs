@@ -10,13 +10,16 @@ use crate::plan::{Keep, Knob, Plan};
 use crate::request::{GpuUse, Settings, Usage};
 use crate::size::{MIB, Size};
 
-/// No quant is smaller than this part of another: the extremes are about 1.6 and 16 bits a weight.
+/// No quant is smaller than this fraction of another: the extremes are about 1.6 and 16 bits a weight.
 const SMALLEST_RATIO: f64 = 0.1;
 /// Naming a size is no help where only the roughest quants would reach it.
 const USEFUL_RATIO: f64 = 0.45;
 /// A smaller quant costs quality, so its hint comes after any other that gives as much.
 const QUALITY_DISCOUNT: f64 = 0.9;
+/// No more of a folder is read, so that a huge one cannot slow a launch.
 const MOST_FILES: usize = 4096;
+/// A smaller file is taken for a header with no weights behind it.
+const SMALLEST_MODEL: u64 = 64 * MIB;
 
 pub fn hint(judged: &Judged) -> Option<Gain> {
     let file = judged.job.file.as_deref()?;
@@ -40,7 +43,7 @@ pub fn hint(judged: &Judged) -> Option<Gain> {
     Some(Gain { text, worth })
 }
 
-/// Settings with the dear changes undone, best first, and what each means.
+/// What a smaller file might allow, best first: the settings, and the words for them.
 fn goals(judged: &Judged) -> Vec<(Settings, String)> {
     let (request, policy) = (&judged.request, &judged.options.policy);
     let Ok(plan) = &judged.outcome else { return vec![(request.asked.clone(), "fit as typed".into())] };
@@ -58,7 +61,7 @@ fn goals(judged: &Judged) -> Vec<(Settings, String)> {
     [(whole, goal.into())].into_iter().chain(shorter).collect()
 }
 
-/// The largest part of today's weights that fits, in whole percents. A projector or a draft keeps its size.
+/// The largest fraction of the model's size that would fit, in whole percents. A projector or a draft keeps its size.
 fn largest_ratio(judged: &Judged, settings: &Settings) -> Option<f64> {
     let usage = judged.request.workload.usage(settings);
     let beside = judged.request.workload.usage(&Settings { gpu_layers: 0, ..settings.clone() });
@@ -90,7 +93,6 @@ fn family(file: &Path) -> (Option<u64>, Vec<(String, u64)>) {
             *bytes += entry.path().metadata().map_or(0, |file| file.len());
         }
     }
-    // A header with no weights behind it says nothing by its size.
-    let own = quants.remove(own_stem).map(|(_, bytes)| bytes).filter(|&bytes| bytes > 64 * MIB);
+    let own = quants.remove(own_stem).map(|(_, bytes)| bytes).filter(|&bytes| bytes > SMALLEST_MODEL);
     (own, quants.into_values().collect())
 }

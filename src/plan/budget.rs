@@ -95,6 +95,16 @@ impl Budget {
         shared.map(|(_, used)| used.itemised()).fold(usage.ram.resident, u64::saturating_add)
     }
 
+    /// The RAM that is left beside what must stay there. `None` if RAM is not checked.
+    pub fn ram_left(&self, usage: &Usage) -> Option<u64> {
+        Some(self.ram?.saturating_sub(self.ram_need(usage)))
+    }
+
+    /// Mapped weights do not fit in what is left, and so are read from the disk again and again.
+    pub fn waits_for_disk(&self, usage: &Usage) -> bool {
+        self.ram_left(usage).is_some_and(|left| usage.ram.mapped > left)
+    }
+
     pub fn gpus_hold(&self, usage: &Usage) -> bool {
         self.misses(usage).all(|miss| miss.gpu.is_none())
     }

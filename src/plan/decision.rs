@@ -1,7 +1,7 @@
 //! The whole of planning: a command's loads and the user's terms in, a decision out.
 
 use super::shared::{Outlook, Selection};
-use super::{Budget, Outcome, Plan, Planner, Policy, ladder};
+use super::{Budget, Outcome, Planner, Policy};
 use crate::request::{Loads, Request, Usage};
 
 /// What a plan must keep to.
@@ -40,18 +40,6 @@ impl Terms {
             outlook = Some(selection.outlook(outcome.as_ref().ok().filter(|_| !shared.is_running)));
         }
         Decision { as_typed: request.workload.usage(&request.asked), request, budget, outcome, outlook }
-    }
-
-    /// `plan`, with as many as fit of the weights that the command itself leaves in RAM. `None` if it leaves none
-    /// there, or all, which is meant.
-    pub fn fuller(&self, loads: &Loads, plan: &Plan) -> Option<Plan> {
-        let Loads::One(request) = loads else { return None };
-        if !request.allowed.layers || plan.usage.ram.per_token.weights == 0 || plan.settings.gpu_layers == 0 {
-            return None;
-        }
-        let (request, policy, _) = self.choose(loads);
-        let planner = Planner { request: &request, policy: &policy, budget: &self.budget(&request, &policy) };
-        Some(planner.evened(planner.plan_of(ladder::fill(planner, plan.settings.clone()))))
     }
 
     /// The same terms, with each policy changed.

@@ -102,7 +102,7 @@ impl Knob {
         result
     }
 
-    /// How much of it `settings` leave the user: the more, the better. 0 for a knob that costs nothing.
+    /// The knob's value in `settings`, signed so that more is better for the user. 0 for a knob that costs nothing.
     pub fn amount(self, settings: &Settings) -> i64 {
         match self {
             Self::Share | Self::Split | Self::Flash => 0,

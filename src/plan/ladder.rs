@@ -47,12 +47,12 @@ pub(super) fn place(planner: Planner, start: Settings) -> Option<Settings> {
     fits.then(|| climb.give_back())
 }
 
-/// Brings back as many of the weights that `settings` leave in RAM as fit.
-pub(super) fn fill(planner: Planner, settings: Settings) -> Settings {
+/// Only the rungs that move weights, from all of them on the GPU, wherever `settings` have them.
+pub(super) fn place_afresh(planner: Planner, settings: &Settings, way: Way) -> Option<Settings> {
     let whole =
         Settings { gpu_layers: planner.request.layers, cpu_experts: 0, cpu_feed_forward: 0, ..settings.clone() };
-    let steps = [Knob::Experts, Knob::FeedForward, Knob::Layers].map(|knob| Step { knob, before: whole.clone() });
-    Climb { planner, way: Way::default(), settings, steps: steps.into() }.give_back()
+    let mut climb = Climb { planner, way, settings: whole, steps: Vec::new() };
+    (climb.fits() || climb.move_experts() || climb.moving_rung()).then(|| climb.give_back())
 }
 
 #[derive(Clone)]
@@ -210,14 +210,10 @@ impl Climb<'_> {
     fn crowds_weights(&self, step: &Step, settings: &Settings) -> bool {
         let Planner { request, budget, .. } = self.planner;
         let untyped = request.allowed.context.is_some_and(|limits| limits.origin == Origin::Default);
-        let outgrows = |ram| {
-            let usage = self.planner.usage(settings);
-            budget.ram_need(&usage).saturating_add(usage.ram.mapped) > ram
-        };
         step.knob == Knob::Context
             && untyped
             && settings.context < request.asked.context
-            && budget.ram.is_some_and(outgrows)
+            && budget.waits_for_disk(&self.planner.usage(settings))
     }
 
     /// Turns a step's knob back as far as `accept` allows.
@@ -231,7 +227,7 @@ impl Climb<'_> {
         notches.checked_sub(1).and_then(|last| highest(last, attempt)).unwrap_or(settings)
     }
 
-    /// A notch is one value of the knob. Counts those on the way from `now` back to where the step began.
+    /// How many values of the knob, or notches, lie on the way from `now` back to where the step began.
     fn notches(&self, Step { knob, before }: &Step, now: &Settings) -> u64 {
         let lost = (knob.amount(before) - knob.amount(now)).max(0) as u64;
         match knob {
@@ -267,7 +263,7 @@ impl Climb<'_> {
         result
     }
 
-    /// Where the slots divide the context, each keeps its length.
+    /// Where the slots divide the context, it changes with their number, so that each slot keeps its length.
     fn with_slots(&self, settings: &Settings, slots: u32) -> Settings {
         let mut result = Settings { slots, ..settings.clone() };
         if !self.planner.policy.keeps(Keep::Ctx) {

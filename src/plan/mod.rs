@@ -3,6 +3,7 @@
 mod budget;
 mod change;
 mod decision;
+mod faster;
 mod fitter;
 mod knob;
 mod ladder;
@@ -100,7 +101,7 @@ impl Planner<'_> {
     }
 }
 
-/// The highest of `0..=most` that `attempt` accepts, with its result. Whatever it accepts, it must accept less of.
+/// The highest of `0..=most` that `attempt` accepts, with its result. If it accepts one, it must accept all below.
 fn highest<T>(most: u64, mut attempt: impl FnMut(u64) -> Option<T>) -> Option<T> {
     if let Some(result) = attempt(most) {
         return Some(result);

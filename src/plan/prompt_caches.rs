@@ -11,7 +11,7 @@ const LEAST_CHECKPOINTS: u32 = 2;
 impl Budget {
     /// The RAM that is left beside what must stay there and the weights that the CPU reads.
     pub fn room_for_prompt_caches(&self, usage: &Usage) -> Option<u64> {
-        Some(self.ram?.saturating_sub(self.ram_need(usage)).saturating_sub(usage.ram.mapped))
+        Some(self.ram_left(usage)?.saturating_sub(usage.ram.mapped))
     }
 }
 
@@ -22,12 +22,12 @@ pub(super) fn limit(planner: Planner, mut plan: Plan) -> Plan {
     let with = |prompt_cache_mib, checkpoints| Settings { prompt_cache_mib, checkpoints, ..asked.clone() };
     let takes = |mib, checkpoints| planner.usage(&with(mib, checkpoints)).ram.prompt_cache;
 
-    // The checkpoints get half of the room, and whatever the prompt cache cannot use. It gets the rest.
+    // Each gets half of the room, and then whatever the other leaves unused.
     let least_mib = if allowed.prompt_cache { 0 } else { asked.prompt_cache_mib };
     let for_cache = takes(asked.prompt_cache_mib, 0).min(room / 2).max(takes(least_mib, 0));
     let least = if allowed.checkpoints { asked.checkpoints.min(LEAST_CHECKPOINTS) } else { asked.checkpoints };
     let most_checkpoints = |beside: u64| {
-        // A model that makes no checkpoints keeps its setting.
+        // Where a model makes no checkpoints every count fits, so the setting stays.
         let fits = |&count: &u32| takes(0, count) <= room.saturating_sub(beside);
         highest(asked.checkpoints.into(), |count| Some(count as u32).filter(fits)).unwrap_or(0).max(least)
     };

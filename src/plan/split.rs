@@ -8,7 +8,7 @@ use crate::size::MIB;
 /// Headroom is evened out to within this.
 const SLACK_STEP: u64 = 64 * MIB;
 
-/// A split that leaves its `slack` in bytes on every GPU that gets layers. Each GPU takes a run of layers, so if any
+/// A split that leaves `slack(gpu)` bytes free on every GPU that gets layers. Each GPU takes a run of layers, so if any
 /// split fits, the one that fills each GPU in turn does.
 pub(super) fn rebalance(
     planner: Planner,
@@ -43,24 +43,34 @@ pub(super) fn rebalance(
     (last_has_room && budget.gpus_hold(&usage)).then_some((settings, usage))
 }
 
-/// Replaces a split of ours, which fills the first GPUs to the brim, by the one that leaves each the most room; or by
-/// the one that leaves that room on the slower cards alone, if that is faster.
+/// A split of ours fills the first GPUs to the brim. This replaces it by the one that leaves each the most room, unless
+/// filling the fastest first is clearly faster.
 pub(super) fn even_out(planner: Planner, settings: Settings) -> Settings {
     if settings.split == planner.request.asked.split {
         return settings;
     }
+    let Some(even) = with_most_room(planner, &settings, |_| true) else { return settings };
+    let is_faster = |(_, usage): &(_, Usage)| is_clearly_faster(planner.seconds(usage), planner.seconds(&even.1));
+    fastest_first(planner, &settings).filter(is_faster).unwrap_or(even).0
+}
+
+/// The split that puts the least on the slower cards. `None` if all are equally fast.
+pub(super) fn fastest_first(planner: Planner, settings: &Settings) -> Option<(Settings, Usage)> {
     let gpus = &planner.request.gpus;
-    let roomiest = planner.budget.gpus.iter().map(|room| room.limit).max().unwrap_or(0);
-    let sparing = |spares: &dyn Fn(usize) -> bool| {
-        highest(roomiest / SLACK_STEP, |steps| {
-            let slack = |gpu| if spares(gpu) { steps * SLACK_STEP } else { 0 };
-            rebalance(planner, settings.clone(), slack).filter(|(_, usage)| planner.budget.ram_holds(usage))
-        })
-    };
-    let Some(even) = sparing(&|_| true) else { return settings };
     let best = gpus.iter().map(|gpu| gpu.bandwidth).max().flatten();
     let is_slower = |gpu: usize| gpus[gpu].bandwidth < best;
-    let fastest_first = (0..gpus.len()).any(is_slower).then(|| sparing(&is_slower)).flatten();
-    let is_faster = |(_, usage): &(_, Usage)| is_clearly_faster(planner.seconds(usage), planner.seconds(&even.1));
-    fastest_first.filter(is_faster).unwrap_or(even).0
+    (0..gpus.len()).any(is_slower).then(|| with_most_room(planner, settings, is_slower))?
+}
+
+/// The split that leaves the most room on the GPUs that `wants_room` picks.
+fn with_most_room(
+    planner: Planner,
+    settings: &Settings,
+    wants_room: impl Fn(usize) -> bool,
+) -> Option<(Settings, Usage)> {
+    let largest = planner.budget.gpus.iter().map(|room| room.limit).max().unwrap_or(0);
+    highest(largest / SLACK_STEP, |steps| {
+        let slack = |gpu| if wants_room(gpu) { steps * SLACK_STEP } else { 0 };
+        rebalance(planner, settings.clone(), slack).filter(|(_, usage)| planner.budget.ram_holds(usage))
+    })
 }

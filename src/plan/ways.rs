@@ -30,7 +30,7 @@ pub(super) fn find(planner: Planner, mut start: Settings) -> Result<Settings, Bo
 
 fn fastest(planner: Planner, start: &Settings) -> Result<Settings, Box<Refusal>> {
     let (allowed, policy) = (&planner.request.allowed, planner.policy);
-    let choices = |is_open: bool| &[false, true][..=is_open.into()];
+    let choices = |is_allowed: bool| if is_allowed { &[false, true][..] } else { &[false] };
     let mut ways = Vec::new();
     for &draft_first in choices(allowed.draft && start.draft_on_gpu && !policy.keeps(Keep::Draft)) {
         for &projector_first in choices(allowed.projector && start.projector_on_gpu && !policy.keeps(Keep::Projector)) {
@@ -42,7 +42,7 @@ fn fastest(planner: Planner, start: &Settings) -> Result<Settings, Box<Refusal>>
     if ways.len() == 1 || !Knob::changed(planner.request, &usual).into_iter().any(Knob::moves_weights) {
         return Ok(usual);
     }
-    // What another way frees goes to the weights first.
+    // The VRAM that another way frees must bring weights back before it lengthens the context.
     let enough_context = (planner.request.context_parts(start) == 1).then_some(usual.context);
     let timed = |settings: Settings| (planner.seconds(&planner.usage(&settings)), settings);
     let others = ways[1..]

@@ -273,7 +273,7 @@ fn weights_that_outgrow_ram_draw_a_warning_if_mapped_and_a_refusal_if_not() {
     vramguard: prompt caches may grow to 8.0 GiB, but RAM has room for 0 MiB
     vramguard:   GPU layers    81 → 12            -ngl 12
     vramguard:   prompt cache  8.0 GiB → 0 MiB    -cram 0
-    vramguard: now needs 7.6 GiB, 12 of 81 layers on the GPU, 33.2 GiB of weights in RAM, at about 0.8 tokens/s; 5 if it all fitted
+    vramguard: now needs 7.6 GiB, 12 of 81 layers on the GPU, 33.2 GiB of weights in RAM
     vramguard: warning: 33.2 GiB of weights stay on the CPU, but RAM has room for 14.7 GiB: expect it to wait for the disk
     --- stdout
     llama-server -m m.gguf -c 4096 -ngl 12 -cram 0

@@ -49,6 +49,9 @@ fn a_projector_and_untyped_slots_go_before_weights_that_every_token_reads() {
     note: the speed assumes RAM of 64 GB/s; `--ram-speed` sets it
     hint: a quant of at most 5.1 GiB would stay wholly on the GPU
     ");
+    // No hint names the margin, since it cost nothing.
+    let settings = |options| with_models().run(&format!("--dry-run {options} llama-server {flags}")).stdout;
+    assert_eq!(settings("--gpu 4060 --vram 7.2G --margin exact"), settings("--gpu 4060 --vram 7.2G"));
     let speed = |options| planned(options, flags)["tokens_per_second"].as_f64().unwrap();
     assert!(speed("--gpu 4060 --vram 7.2G") > 1.2 * speed("--gpu 4060 --vram 7.2G --keep projector"));
 }
@@ -56,13 +59,13 @@ fn a_projector_and_untyped_slots_go_before_weights_that_every_token_reads() {
 #[test]
 fn feed_forward_weights_go_before_whole_layers() {
     assert_snapshot!(said("--gpu 5060ti --ram-speed 80", "-m 32b.gguf -ngl 99 -c 32768"), @"
-    needs 29.2 GiB (18.4 GiB file × 1.15 + 8.0 GiB KV cache); RTX 5060 Ti has 15.6 GiB free
+    needs 29.2 GiB (18.4 GiB file × 1.15 + 8.0 GiB KV cache); RTX 5060 Ti has 15.5 GiB free
       KV cache                    f16 → q8_0    -ctk q8_0 -ctv q8_0 -fa on
-      feed-forward layers on CPU  0 → 38        -ncffn 38
-    now needs 15.5 GiB, 65 layers on the GPU, but 8.8 GiB of their weights in RAM, at about 4 tokens/s; 16 if it all fitted
+      feed-forward layers on CPU  0 → 39        -ncffn 39
+    now needs 15.3 GiB, 65 layers on the GPU, but 9.0 GiB of their weights in RAM, at about 4 tokens/s; 16 if it all fitted
     note: llama-server is not installed, so build 11669 is assumed
-    hint: a quant of at most 9.8 GiB would stay wholly on the GPU
-    hint: with `--margin exact` 7.9 GiB of weights would be in RAM, not 8.8 GiB, at about 4 tokens/s
+    hint: a quant of at most 9.6 GiB would stay wholly on the GPU
+    hint: with `--margin exact` 8.2 GiB of weights would be in RAM, not 9.0 GiB, at about 4 tokens/s
     ");
 }
 
@@ -78,13 +81,13 @@ fn the_tools_fitter_places_the_weights_only_where_that_is_faster() {
     hint: with `--margin exact` 12.3 GiB of weights would be in RAM, not 12.6 GiB, at about 28 tokens/s
     ");
     assert_snapshot!(said("--gpu 3090", "-m 70b.gguf -c 8192"), @"
-    needs 48.0 GiB (39.6 GiB file × 1.15 + 2.5 GiB KV cache); RTX 3090 has 23.7 GiB free
+    needs 48.0 GiB (39.6 GiB file × 1.15 + 2.5 GiB KV cache); RTX 3090 has 23.6 GiB free
       KV cache   f16 → q8_0               -ctk q8_0 -ctv q8_0 -fa on
       placement  all on GPU → auto-fit    -fitt 1061
     llama-server's own auto-fit places the weights; expect about 18.7 GiB of them in RAM, at about 1.5 tokens/s; 16 if it all fitted
     note: llama-server is not installed, so build 11669 is assumed
     note: the speed assumes RAM of 64 GB/s; `--ram-speed` sets it
-    hint: a quant of at most 19.4 GiB would stay wholly on the GPU
+    hint: a quant of at most 19.0 GiB would stay wholly on the GPU
     hint: with `--margin exact` 18.3 GiB of weights would be in RAM, not 18.7 GiB, at about 1.6 tokens/s
     ");
 }
@@ -156,28 +159,56 @@ fn ollamas_prompt_caches_are_limited_through_its_environment() {
 #[test]
 fn a_short_context_gets_a_hint_of_a_longer_one() {
     assert_snapshot!(said("--gpu 4060", "-m 8b.gguf -ngl 99"), @"
-    needs 21.3 GiB (4.6 GiB file × 1.15 + 16.0 GiB KV cache); RTX 4060 has 7.7 GiB free
-      context  131072 → 19456    -c 19456
-    now needs 7.6 GiB, all 33 layers on the GPU
+    needs 21.3 GiB (4.6 GiB file × 1.15 + 16.0 GiB KV cache); RTX 4060 has 7.6 GiB free
+      context  131072 → 18432    -c 18432
+    now needs 7.5 GiB, all 33 layers on the GPU
     note: llama-server is not installed, so build 11669 is assumed
-    hint: with `--min-ctx 32768` context would be 37888, not 19456, with the KV cache at q8_0
-    hint: with `--margin exact` context would be 23552, not 19456
+    hint: with `--min-ctx 32768` context would be 35840, not 18432, with the KV cache at q8_0
+    hint: with `--margin exact` context would be 22528, not 18432
     ");
 }
 
 #[test]
 fn a_command_that_wastes_the_card_gets_one_hint_and_runs_as_typed() {
     assert_snapshot!(said("--gpu 3090 --ram-speed 64", "-m 14b.gguf -c 8192 -ngl 20"), @"
-    fits: needs 5.6 GiB of 23.7 GiB free, 20 of 41 layers on the GPU, 4.3 GiB of weights in RAM, context 8192, at about 6 tokens/s
+    fits: needs 5.6 GiB of 23.6 GiB free, 20 of 41 layers on the GPU, 4.3 GiB of weights in RAM, context 8192, at about 6 tokens/s
     note: llama-server is not installed, so build 11669 is assumed
     hint: the GPU has room for more: with `-ngl 41` instead, it would all be on the GPU, at about 75 tokens/s
     ");
     assert_snapshot!(said("--gpu 3060 --ram-speed 64", "-m moe.gguf -c 8192 -ngl 99 -cmoe"), @"
-    fits: needs 2.1 GiB of 11.8 GiB free, 49 layers on the GPU, but 16.5 GiB of their weights in RAM, context 8192, at about 24 tokens/s
+    fits: needs 2.1 GiB of 11.6 GiB free, 49 layers on the GPU, but 16.5 GiB of their weights in RAM, context 8192, at about 24 tokens/s
     note: llama-server is not installed, so build 11669 is assumed
     hint: the GPU has room for more: with `-ncmoe 23` instead, 8.0 GiB of weights would be in RAM, not 16.5 GiB, at about 39 tokens/s
     ");
     assert!(!said("--gpu 3090", "-m 14b.gguf -c 8192 -ngl 0").contains("hint"));
+}
+
+#[test]
+fn a_command_that_fits_is_told_of_a_faster_placement() {
+    let hint = |options, flags| {
+        let report = said(options, &format!("-c 8192 {flags}"));
+        report.lines().filter(|line| line.starts_with("hint")).collect::<Vec<_>>().join("\n")
+    };
+    assert_snapshot!(hint("--gpu 3060", "-m moe.gguf -ngl 27"), @"hint: with `-ncmoe 23 -ngl 49` instead, it would be faster, at about 39 tokens/s");
+    assert_snapshot!(hint("--gpu 3090,p40", "-m 14b.gguf -ngl 99"), @"hint: with `-ts 41,0` instead, it would be faster, at about 75 tokens/s");
+    assert_snapshot!(hint("--gpu 3090", "-m 14b.gguf -ngl 99 -nkvo"), @"hint: the KV cache is set to stay in RAM, but would fit on the GPU, at about 75 tokens/s");
+    for (options, flags) in [
+        ("--gpu 2x3090", "-m 14b.gguf -ngl 99"),
+        ("--gpu 3090,p40", "-m 14b.gguf -ngl 99 -ts 1,0"),
+        ("--gpu 3090,p40", "-m 14b.gguf -ngl 99 -sm none"),
+        ("--gpu 3090 --vram 10G", "-m 14b.gguf -ngl 99 -nkvo"),
+    ] {
+        assert_eq!(hint(options, flags), "", "{options} {flags}");
+    }
+}
+
+#[test]
+fn no_speed_is_promised_for_weights_that_wait_for_the_disk() {
+    let flags = "-m moe.gguf -c 8192 -ngl 99";
+    let report = said("--gpu 4060 --ram 8G", flags);
+    assert!(report.contains("wait for the disk") && !report.contains("tokens/s"), "{report}");
+    assert!(planned("--gpu 4060 --ram 8G", flags)["tokens_per_second"].is_null());
+    assert!(planned("--gpu 4060 --ram 32G", flags)["tokens_per_second"].is_f64());
 }
 
 #[test]
@@ -248,7 +279,7 @@ fn a_draft_models_cache_shrinks_and_the_draft_moves_before_any_layer() {
       draft's KV cache  f16 → q8_0    -ctkd q8_0 -ctvd q8_0
     now needs 13.1 GiB, all 41 layers on the GPU
     note: llama-server is not installed, so build 11669 is assumed
-    hint: with `--margin exact` draft's KV cache would stay f16
+    hint: with `--margin exact` the draft's KV cache would stay f16
     ");
     assert_snapshot!(said("--vram 12.5G --keep ctx", flags), @"
     needs 15.6 GiB (8.9 GiB file × 1.15 + 5.4 GiB KV cache); GPU has 12.5 GiB free
@@ -256,6 +287,6 @@ fn a_draft_models_cache_shrinks_and_the_draft_moves_before_any_layer() {
       draft model  GPU → CPU     -devd none -ngld 0
     now needs 12.3 GiB, all 41 layers on the GPU
     note: llama-server is not installed, so build 11669 is assumed
-    hint: with `--margin exact` draft model would stay on the GPU, with the batch at 256 and the draft's KV cache at q8_0
+    hint: with `--margin exact` the draft model would stay on the GPU, with the batch at 256 and the draft's KV cache at q8_0
     ");
 }

@@ -86,7 +86,7 @@ fn with_variable(command: &CommandLine, name: &str, value: &str) -> CommandLine 
 /// Each flag takes the place of the same one as typed, with its values.
 fn with_flags(command: &CommandLine, words: &str) -> CommandLine {
     let is_flag = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
-    let words: Vec<OsString> = words.split(' ').map(Into::into).collect();
+    let words: Vec<OsString> = words.split(' ').map(|word| word.trim_matches('\'').into()).collect();
     let (mut command, mut is_replaced) = (command.clone(), false);
     command.args.retain(|word| {
         is_replaced = if is_flag(word) { words.contains(word) } else { is_replaced };
