@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::hints::AGENT_CONTEXT;
 use super::{Circumstances, Guard, changes, learned_bytes};
 use crate::command::CommandLine;
 use crate::estimate::speed::SpeedModel;
@@ -10,9 +11,6 @@ use crate::plan::{Keep, Knob, Longest, Plan, Terms};
 use crate::request::Request;
 use crate::size::Size;
 use crate::tools::{Job, Resolved};
-
-/// Coding agents send 24,000 tokens in their first request, so below this an 8-bit cache is worth its small loss.
-const COMFORTABLE_CONTEXT: u64 = 32768;
 
 pub struct Capacity {
     pub file_bytes: u64,
@@ -60,7 +58,8 @@ impl Guard<'_> {
             cost,
         };
         let may_compress = !policy.keeps(Keep::Kv) && policy.min_cache.is_quantised();
-        let compresses = may_compress && f16 < q8_0.min(Some(COMFORTABLE_CONTEXT.max(least)));
+        let compresses = may_compress && f16 < q8_0.min(Some(AGENT_CONTEXT.max(least)));
+        // Short of what a coding agent needs, an 8-bit cache is worth its small loss.
         let whole = if compresses { eight_bit } else { as_asked };
         let (launch, ram_short) = match whole.filter(|plan| plan.settings.context >= least) {
             Some(plan) => (Some(launch(&plan, None)), None),

@@ -15,7 +15,7 @@ const MOST_HINTS: usize = 3;
 const NOTABLE_HOLDER: u64 = 128 * MIB;
 const HOLDERS_NAMED: usize = 3;
 /// Coding agents send some 24,000 tokens in their first request, and need room to answer.
-const AGENT_CONTEXT: u64 = 32768;
+pub(super) const AGENT_CONTEXT: u64 = 32768;
 /// A command that fits gets a hint only if following it would be this many times as fast.
 const NOTABLE_WASTE: f64 = 1.15;
 

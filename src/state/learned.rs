@@ -74,7 +74,7 @@ pub struct Learned {
 }
 
 impl Learned {
-    /// A file is known by its name and size, so that the learned follows it to another folder and misses a namesake.
+    /// A file is known by its name and size, so that a moved file keeps its shortfall and a namesake gets none.
     pub fn about(env: &Env, tool: &str, executable: Option<&Path>, model: &str, file: Option<&Path>) -> Self {
         let by_file = |file: &Path| Some(format!("{}-{}", file.file_name()?.display(), file.metadata().ok()?.len()));
         let key = file.and_then(by_file).unwrap_or_else(|| model.into());

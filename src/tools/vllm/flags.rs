@@ -77,7 +77,7 @@ const SKIPPED: Table = &[
 const SWITCH_PREFIXES: [&str; 3] = ["--enable-", "--disable-", "--no-"];
 
 /// The flags whose misspelling would leave the check furthest out.
-const WEIGHTY: &str = "--cpu-offload-gb --data-parallel-size --dtype --enforce-eager --gpu-memory-utilization
+const MEMORY_FLAGS: &str = "--cpu-offload-gb --data-parallel-size --dtype --enforce-eager --gpu-memory-utilization
     --kv-cache-dtype --kv-cache-memory-bytes --max-model-len --max-num-batched-tokens --max-num-seqs
     --pipeline-parallel-size --quantization --speculative-config --tensor-parallel-size";
 /// The share of letters in common that makes a near miss. No real flag comes as close.
@@ -125,7 +125,7 @@ impl Flags {
             let typed = given.spelling.split('.').next().filter(|name| name.len() <= MAX_NAME)?;
             let name = typed.to_ascii_lowercase().replace('_', "-");
             let likeness = |known| (strsim::normalized_damerau_levenshtein(&name, known), known);
-            let (score, meant) = WEIGHTY.split_whitespace().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0))?;
+            let (score, meant) = MEMORY_FLAGS.split_whitespace().map(likeness).max_by(|a, b| a.0.total_cmp(&b.0))?;
             let mut known = READ.iter().chain(SKIPPED).flat_map(|(_, names)| names.split([' ', '\n', '|']));
             let is_one_slip = |known: &&str| known.len() >= LONG_NAME && strsim::damerau_levenshtein(&name, known) == 1;
             Some((typed, if score >= ALIKE { meant } else { known.find(is_one_slip)? }))
