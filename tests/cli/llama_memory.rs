@@ -119,6 +119,16 @@ fn tensors_are_cut_evenly_and_rows_by_cudas_own_numbers() {
 }
 
 #[test]
+fn a_split_by_rows_is_refused_on_a_build_that_dropped_it() {
+    let check = |build, flags| machine(2, build).0.run(&format!("check llama-server -m m.gguf -c 4096 {flags}"));
+    let refused = check(11669, "-sm row");
+    assert_eq!(refused.status, Some(3), "{refused}");
+    assert!(refused.to_string().contains("cannot split by rows; use `-sm layer` or `-sm tensor`"), "{refused}");
+    assert_eq!(check(11669, "-sm row -dev none").status, Some(0));
+    assert_eq!(check(7880, "-sm row").status, Some(0));
+}
+
+#[test]
 fn the_expert_cache_is_divided_among_the_gpus_whose_experts_are_in_ram() {
     let (sandbox, _tool) = machine(2, 11669);
     Gguf::moe().write(sandbox.path("e.gguf"));

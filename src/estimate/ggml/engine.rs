@@ -52,6 +52,8 @@ pub struct Engine {
     pub fits_image_to_batch: bool,
     /// `--fit` counts the projector and the draft.
     pub fit_counts_side_models: bool,
+    /// `-sm row` fails at load: of the backends that vramguard plans for, none can divide a matrix by rows.
+    pub rejects_row_split: bool,
 
     // The rest is how llama-server reads its command line.
     /// Without `-fa` it decides for itself, and without `-ngl` it offloads every layer. Before, both were off.
@@ -115,6 +117,8 @@ impl Engine {
             lazy_tables: build >= 11669,
             fits_image_to_batch: build >= 11669,
             fit_counts_side_models: build >= 11669,
+            // ggml-org/llama.cpp issue 27465.
+            rejects_row_split: build >= 10524,
 
             uses_gpu_by_default: build >= 6441,
             automatic_slots: build >= 7126,

@@ -2,7 +2,7 @@
 
 use super::args::Args;
 use super::flags::Role;
-use crate::estimate::ggml::Load;
+use crate::estimate::ggml::{Load, Spread};
 use crate::machine::Backend;
 use crate::note::Note;
 use crate::request::{CacheType, CacheTypes, Flash, Settings};
@@ -11,6 +11,9 @@ pub fn on_command(args: &Args, load: &Load, asked: &Settings) -> Vec<Note> {
     let mut notes = Vec::new();
     if !load.gpus.is_empty() && asked.gpu_layers == 0 && args.last(Role::Layers).is_none() {
         notes.push(Note::Warning("this build runs on the CPU unless it is given layers; add `-ngl 99`".into()));
+    }
+    if load.spread == Spread::Rows && load.engine.rejects_row_split && !load.gpus.is_empty() {
+        notes.push(Note::Rejected("this build cannot split by rows; use `-sm layer` or `-sm tensor`".into()));
     }
     let is_cut_short = |text: &str| text.trim().parse::<i64>().is_err();
     if let Some(given) = args.last(Role::Context).filter(|given| given.text().is_ok_and(is_cut_short)) {
