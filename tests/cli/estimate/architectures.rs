@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::support::Sandbox;
-use crate::support::gguf::{F16, Gguf, Q4_K, Q8_0, Shape};
+use crate::support::gguf::{F16, Gguf, Q4_K, Q6_K, Q8_0, Shape};
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -54,9 +54,8 @@ fn deepseek_v4_gives_each_slot_all_of_a_unified_context() {
     assert_eq!(cache(4), 4.0 * cache(1));
 }
 
-/// ggml-org/llama.cpp issue 24175 logs 189 MiB for 12 blocks of attention, and 1576.5 for 48 of Mamba.
-#[test]
-fn nemotron_3_ultra_has_one_kind_of_memory_in_each_block() {
+/// Each block is Mamba, experts or attention. The experts work at a width of 2048, and have no gate.
+fn nemotron_3_ultra() -> Gguf {
     let kind = |block: u32| b"MEMEMEMEA"[block as usize % 9];
     let mut file = Gguf::dense("nemotron_h_moe", Shape::of([108, 8192, 5120, 64, 2, 128, 131_072, 262_144]), Q4_K)
         .set("attention.head_count_kv", (0..108).map(|block| 2 * u32::from(kind(block) == b'A')).collect::<Vec<_>>())
@@ -64,10 +63,46 @@ fn nemotron_3_ultra_has_one_kind_of_memory_in_each_block() {
         .set("ssm.inner_size", 16384)
         .set("ssm.state_size", 128)
         .set("ssm.group_count", 8);
-    for block in (0..108).filter(|&block| kind(block) != b'E') {
-        file = file.without(&format!("blk.{block}.ffn_down.weight"));
+    for block in 0..108 {
+        let name = |part| format!("blk.{block}.ffn_{part}.weight");
+        file = file.without(&name("gate")).without(&name("up")).without(&name("down"));
+        if kind(block) == b'E' {
+            file = file.tensor(&name("up_exps"), &[2048, 5120, 512], Q4_K);
+            file = file.tensor(&name("down_exps"), &[5120, 2048, 512], if block % 2 == 0 { Q4_K } else { Q6_K });
+        }
     }
-    assert_eq!(cache_mib(&file, "-c 16128 -ub 1024 -np 4 -kvu"), 189.0 + 1576.5);
+    file.set("expert_count", 512).set("expert_used_count", 22).set("expert_feed_forward_length", 5120)
+}
+
+/// ggml-org/llama.cpp issue 24175 logs 189 MiB for 12 blocks of attention, and 1576.5 for 48 of Mamba.
+#[test]
+fn nemotron_3_ultra_has_one_kind_of_memory_in_each_block() {
+    assert_eq!(cache_mib(&nemotron_3_ultra(), "-c 16128 -ub 1024 -np 4 -kvu"), 189.0 + 1576.5);
+}
+
+/// The same issue has about 7400 MiB with the experts in RAM, and 42 for a batch too small to borrow them. The experts'
+/// widths and types here are assumed, so this shows only that two of their matrices are charged.
+#[test]
+fn nemotron_3_ultra_borrows_two_matrices_unless_the_batch_is_small() {
+    let compute = |batch| compute_mib(&nemotron_3_ultra(), &format!("-c 16128 -ub {batch} -np 4 -kvu -cmoe"));
+    assert!((7400.0..9500.0).contains(&compute(1024)), "{}", compute(1024));
+    assert!((42.0..200.0).contains(&compute(16)), "{}", compute(16));
+}
+
+/// ggml-org/llama.cpp issue 27953 logs 650 MiB of weights and 1164 of compute for Qwen3.8-Flash-Next in Q8_0.
+#[test]
+fn qwen4exps_borrowed_experts_are_covered_closely() {
+    let file = Gguf::dense("qwen4exp", Shape::of([48, 2560, 640, 24, 2, 256, 248_320, 262_144]), Q8_0)
+        .experts(512, 10, 640)
+        .set("ssm.conv_kernel", 4)
+        .set("ssm.state_size", 128)
+        .set("ssm.group_count", 16)
+        .set("ssm.inner_size", 6144)
+        .set("attention.indexer.head_count", 4)
+        .set("attention.indexer.key_length", 128)
+        .set("hyper_connection.count", 4);
+    let compute = compute_mib(&file, "-c 65536 -ngl 1 -np 1");
+    assert!((1164.0..1400.0).contains(&compute), "{compute}");
 }
 
 /// Forty-eight blocks, as in ggml-org/llama.cpp issue 27953; the widths are Qwen3-Next's.
