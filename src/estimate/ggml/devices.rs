@@ -200,7 +200,8 @@ impl Prepared {
             (work.borrowed_weight, work.borrowed_inlet) = (cpu.weights.largest, cpu.weights.largest_inlet);
             work.borrowed_attention = cpu.weights.largest_attention;
             work.experts |= cpu.work.experts || self.weights.sent_to_ram.bytes > 0.0;
-            let borrows_parts = settings.cpu_experts > 0 || self.weights.sent_to_ram.bytes > 0.0;
+            let borrows_parts =
+                settings.cpu_experts.max(settings.cpu_feed_forward) > 0 || self.weights.sent_to_ram.bytes > 0.0;
             work.borrows_before_attention = borrows_parts && !self.weights.experts_have_bias;
             // Experts can follow each other with no attention between them to clear the gaps.
             let serves_others = placement.ranges.iter().skip(1).any(|range| !range.is_empty());

@@ -57,6 +57,10 @@ impl LayerCuts {
                 _ => {}
             }
         }
+        // Beside a dense network, experts are rounded by its type, not their own.
+        for layer in layers.iter_mut().filter(|layer| layer.dense.length > 0) {
+            layer.experts.step = layer.dense.step;
+        }
         layers
     }
 

@@ -31,6 +31,8 @@ pub(super) struct Widths {
     /// The dense or shared network, and the experts that a token visits.
     pub dense: FeedForward,
     pub routed: FeedForward,
+    /// The width of a dense network in a block that also has experts.
+    pub shared: f64,
     /// The inputs of blocks that are kept for a draft to read.
     pub tapped: f64,
     /// What a draft takes from its target for each token.
@@ -71,6 +73,8 @@ pub(super) struct Attention {
     pub values: f64,
     /// What a gate on attention's result adds: a projection of twice the queries' width, and a copy of half of it.
     pub gates: f64,
+    /// Latent attention's queries, before they are multiplied into the latent's width.
+    pub unabsorbed: f64,
 }
 
 /// What multiplying by the model's matrices takes.
@@ -96,7 +100,7 @@ impl Widths {
         model.blocks.iter().for_each(|block| widths.add(block, experts));
         widths.tapped = load.tapped_width() as f64;
         for tensor in &model.tensors {
-            widths.add_gate(tensor, model);
+            widths.add_projection(tensor, model);
             if tensor.name == "fc.weight" || tensor.name.contains("nextn.pre_projection") {
                 raise(&mut widths.entry, tensor.shape[0] as f64);
             }
@@ -138,7 +142,7 @@ impl Widths {
         self.full.values.max(self.window.values)
     }
 
-    fn add_gate(&mut self, tensor: &Tensor, model: &Model) {
+    fn add_projection(&mut self, tensor: &Tensor, model: &Model) {
         let TensorRole::Block(index) = tensor.role else { return };
         let shape = match model.blocks.get(index).and_then(|block| block.attention) {
             Some(Span::Full) => &mut self.full,
@@ -148,6 +152,10 @@ impl Widths {
         let outputs = tensor.shape[1] as f64;
         match tensor.part() {
             "attn_q" if outputs >= 2.0 * shape.queries => raise(&mut shape.gates, 1.5 * outputs),
+            "attn_k_b" => {
+                let rotated = shape.queries - shape.heads * outputs;
+                raise(&mut shape.unabsorbed, shape.heads * tensor.shape[0] as f64 + rotated);
+            }
             "attn_gate" => raise(&mut shape.gates, 2.0 * outputs),
             _ => {}
         }
@@ -170,6 +178,7 @@ impl Widths {
         let (dense, routed) = (block.feed_forward as f64, experts * block.expert_width as f64);
         let results = if routed > 0.0 { experts * self.embedding } else { 0.0 };
         raise(&mut self.dense.width, dense);
+        raise(&mut self.shared, if routed > 0.0 { dense } else { 0.0 });
         raise(&mut self.routed.width, routed);
         raise(&mut self.routed.results, results);
         raise(&mut self.feed_forward, 3.0 * (dense + routed) + results);
