@@ -118,6 +118,34 @@ fn tensors_are_cut_evenly_and_rows_by_cudas_own_numbers() {
     assert_eq!(rows, [2201, 2202]);
 }
 
+/// Build 7880 logs a buffer of 3106 MiB in the lab: 402 below the output matrix and the logits.
+#[test]
+fn older_builds_put_the_logits_above_a_matrix_borrowed_from_ram() {
+    let (sandbox, _tool) = machine(1, 7880);
+    Gguf::dense("llama", Shape::of([8, 8192, 32768, 64, 8, 128, 262_144, 8192]), Q4_K).write(sandbox.path("v.gguf"));
+    let compute = mib(&sandbox, "compute", "-m v.gguf -ngl 0 -c 4096 -ub 1024")[0];
+    assert!((3106..3400).contains(&compute), "{compute}");
+}
+
+/// Build 11669 logs a buffer of 980 MiB for this shape in the lab. Scratch adds the experts' input at 8 bits.
+#[test]
+fn a_shared_expert_leaves_no_room_for_the_weighted_results() {
+    let (sandbox, _tool) = machine(1, 11669);
+    let mut file = Gguf::dense("qwen35moe", Shape::of([12, 3584, 1536, 16, 2, 256, 512, 131_072]), Q4_K)
+        .experts(64, 8, 1536)
+        .set("expert_shared_feed_forward_length", 1536)
+        .set("ssm.conv_kernel", 4)
+        .set("ssm.state_size", 128)
+        .set("ssm.group_count", 16)
+        .set("ssm.inner_size", 8192);
+    for block in 0..12 {
+        file = file.tensor(&format!("blk.{block}.ffn_down_shexp.weight"), &[1536, 3584], Q4_K);
+    }
+    file.write(sandbox.path("e.gguf"));
+    let compute = mib(&sandbox, "compute", "-m e.gguf -c 32768 -ub 2048")[0];
+    assert!((1050..1250).contains(&compute), "{compute}");
+}
+
 #[test]
 fn a_split_by_rows_is_refused_on_a_build_that_dropped_it() {
     let check = |build, flags| machine(2, build).0.run(&format!("check llama-server -m m.gguf -c 4096 {flags}"));

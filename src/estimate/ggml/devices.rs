@@ -203,6 +203,8 @@ impl Prepared {
             let borrows_parts =
                 settings.cpu_experts.max(settings.cpu_feed_forward) > 0 || self.weights.sent_to_ram.bytes > 0.0;
             work.borrows_before_attention = borrows_parts && !self.weights.experts_have_bias;
+            let last_in_ram = placement.gpu_of(self.kept.len().saturating_sub(2)).is_none();
+            work.ends_borrowed = last_in_ram || borrows_parts && self.widths.routed.width == 0.0;
             // Experts can follow each other with no attention between them to clear the gaps.
             let serves_others = placement.ranges.iter().skip(1).any(|range| !range.is_empty());
             let in_a_row = serves_others || self.widths.state > 0.0;

@@ -53,6 +53,8 @@ pub(super) struct Work {
     pub borrowed_attention: f64,
     /// A block's attention runs here straight after a borrowed matrix, with no other weight copied in between.
     pub borrows_before_attention: bool,
+    /// The last block's result may be made above a borrowed matrix.
+    pub ends_borrowed: bool,
     /// The copies made for blocks that read the cache of a block on another device.
     pub foreign_caches: f64,
     /// A second weight, whose room the first may be unable to reuse.

@@ -10,8 +10,9 @@ impl Step<'_> {
     pub(super) fn older_buffer(&self, work: &Work) -> f64 {
         let in_block = if work.blocks { self.block(work) } else { 0.0 };
         let logits = self.floats(self.widths.logits) + work.borrowed_head;
+        let below = self.residual_top(work).max(self.above_borrowed(work));
         // A gap below the residual that could hold the logits would take them.
-        let at_end = if work.logits { self.residual_top(work).min(logits + self.residual()) + logits } else { 0.0 };
+        let at_end = if work.logits { below.min(logits + self.residual()) + logits } else { 0.0 };
         self.kept_inputs(work) + in_block.max(at_end)
     }
 
@@ -146,6 +147,11 @@ impl Step<'_> {
         }
         let base = self.second_input(work);
         top.min(base + self.residual_ceiling()).max(base + self.above_results())
+    }
+
+    /// The last block's result lies above its borrowed down matrix, and that above the product which it multiplies.
+    fn above_borrowed(&self, work: &Work) -> f64 {
+        if work.ends_borrowed { self.residual() + self.floats(self.widths.widest) + work.borrowed_weight } else { 0.0 }
     }
 
     /// A dense block's result can settle in the masks' gap, above its activations, and lift the blocks after it. The
