@@ -14,6 +14,7 @@ use crate::guard::{self, Circumstances, Guard};
 use crate::machine::{Machine, Reading};
 use crate::model::hub::Hub;
 use crate::options::Sources;
+use crate::order::Order as _;
 use crate::parallel;
 use crate::report::Format;
 use crate::report::fit::{self, Row};
@@ -37,7 +38,6 @@ pub struct Args {
 pub fn run(args: &Args, sources: &Sources, env: &Env) -> ExitCode {
     let (options, hub) = (sources.resolve(None, &[]), Hub::new(env, NETWORK_TIMEOUT));
     let reading = guard::reading(&options, env);
-    reading.start();
     let found: Vec<_> = match &args.models[..] {
         [] => catalog::installed(env, &hub).into(),
         named => named.iter().map(|name| catalog::named(name, env, &hub)).collect(),
@@ -48,7 +48,7 @@ pub fn run(args: &Args, sources: &Sources, env: &Env) -> ExitCode {
     let machine = keep_error(reading.get(), &mut problems);
     let rows = machine.map(|machine| rows(&candidates, machine, sources, env)).unwrap_or_default();
     let mut rows: Vec<_> = rows.into_iter().filter_map(|row| keep_error(row, &mut problems)).collect();
-    rows.sort_by_key(|row| row.capacity.file_bytes);
+    rows.order_by(|row| row.capacity.file_bytes);
     match (args.format, machine) {
         (Format::Json, _) => terminal::print_json(&fit::json(&rows, &problems)),
         (Format::Text, Some(machine)) if !rows.is_empty() => {

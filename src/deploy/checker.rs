@@ -181,7 +181,7 @@ impl<'a> Checker<'a> {
         let mut guard = Guard { tool: launch.tool, ..guard_for(typed.clone(), &sources, &env) };
         guard.options.tool_version = launch.version.clone().or(guard.options.tool_version);
         let whole = match &guard.options.vram {
-            Some(cards) => Machine::read(self.env, Some(cards), guard.options.ram)?,
+            Some(cards) => Machine::stated(cards, guard.options.ram),
             None => self.real_machine.get()?.clone(),
         };
         Ok(guard.judge(&Circumstances { machine: Some(part_of(whole, launch, held)?), ..self.circumstances.clone() }))

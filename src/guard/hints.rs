@@ -6,6 +6,7 @@ use crate::estimate::speed::USUAL_RAM_BANDWIDTH;
 use crate::machine::Holder;
 use crate::machine::cards::GB;
 use crate::note::Note;
+use crate::order::Order as _;
 use crate::plan::{Change, Decision, Knob, Margin, Outcome, Outlook, Plan, Terms};
 use crate::request::{Capacity, Settings, Usage};
 use crate::size::{MIB, Size};
@@ -37,10 +38,10 @@ fn ranked(judged: &Judged) -> Vec<Gain> {
     let best_first = |a: &Gain, b: &Gain| b.worth.total_cmp(&a.worth);
     let others = [holders(judged), kept_settings(judged), quants::hint(judged), longer_context(judged)];
     let (mut hints, mut others) = (Vec::from_iter(exact_margin(judged)), Vec::from_iter(others.into_iter().flatten()));
-    others.sort_by(best_first);
+    others.order_with(best_first);
     hints.extend(others);
     hints.truncate(MOST_HINTS);
-    hints.sort_by(best_first);
+    hints.order_with(best_first);
     hints
 }
 
@@ -108,7 +109,7 @@ fn holders(judged: &Judged) -> Option<Gain> {
     let in_all = |holder: &Holder| (0..gpus.len()).map(|gpu| held(holder.pid, gpu)).sum::<u64>();
     let mut holders: Vec<_> =
         gpus.iter().flat_map(|gpu| &gpu.holders).filter(|holder| in_all(holder) >= NOTABLE_HOLDER).collect();
-    holders.sort_by_key(|holder| (std::cmp::Reverse(in_all(holder)), holder.pid));
+    holders.order_by(|holder| (std::cmp::Reverse(in_all(holder)), holder.pid));
     holders.dedup_by_key(|holder| holder.pid);
 
     let largest = holders.first()?;

@@ -201,10 +201,13 @@ impl<'a> Guard<'a> {
 
 /// The machine as the options describe it. What other launches have claimed does not count as free.
 pub fn reading(options: &Options, env: &Env) -> Reading {
-    let (env, vram, ram) = (env.clone(), options.vram.clone(), options.ram);
+    if let Some(vram) = &options.vram {
+        return Reading::of(Machine::stated(vram, options.ram));
+    }
+    let (env, ram) = (env.clone(), options.ram);
     Reading::new(move || {
-        let claims = if vram.is_none() { Claims::pending(&env) } else { Claims::default() };
-        let mut machine = Machine::read(&env, vram.as_deref(), ram)?;
+        let claims = Claims::pending(&env);
+        let mut machine = Machine::read(&env, ram)?;
         claims.subtract_from(&mut machine);
         Ok(machine)
     })

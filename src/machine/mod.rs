@@ -111,20 +111,29 @@ pub enum Order {
     Pci,
 }
 
+fn with_remedy(error: anyhow::Error) -> anyhow::Error {
+    anyhow!("{error:#}; `--vram SIZE` says what is free")
+}
+
+impl Ram {
+    fn idle(available: u64) -> Self {
+        Self { total: available, available }
+    }
+}
+
 impl Machine {
-    /// Asks the drivers, unless the GPUs are `stated`. A GPU that exists but cannot be read is an error.
+    /// Asks the drivers, and the system for RAM unless that is stated. A GPU that exists but cannot be read is an error.
     ///
     /// The drivers are shut down again on return, so the caller can `exec`.
-    pub fn read(env: &Env, stated: Option<&[Gpu]>, ram: Option<u64>) -> Result<Self> {
-        let ram = ram.map(|available| Ram { total: available, available });
-        match stated {
-            Some(gpus) => {
-                let numbered = |(index, gpu): (usize, &Gpu)| Gpu { id: format!("assumed-{index}"), ..gpu.clone() };
-                let gpus = gpus.iter().enumerate().map(numbered).collect();
-                Ok(Self { gpus, ram, assumed: true, ..Self::default() })
-            }
-            None => sensor::read_once(env, ram).map_err(|error| anyhow!("{error:#}; `--vram SIZE` says what is free")),
-        }
+    pub fn read(env: &Env, ram: Option<u64>) -> Result<Self> {
+        sensor::read_once(env, ram.map(Ram::idle)).map_err(with_remedy)
+    }
+
+    /// As the options describe it. No driver is asked.
+    pub fn stated(gpus: &[Gpu], ram: Option<u64>) -> Self {
+        let numbered = |(index, gpu): (usize, &Gpu)| Gpu { id: format!("assumed-{index}"), ..gpu.clone() };
+        let gpus = gpus.iter().enumerate().map(numbered).collect();
+        Self { gpus, ram: ram.map(Ram::idle), assumed: true, ..Self::default() }
     }
 
     /// The GPUs that a tool started in `env` would see, in its order.

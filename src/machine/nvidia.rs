@@ -41,6 +41,12 @@ impl Driver for Nvidia {
     }
 }
 
+/// The library that `Nvml::init` loads, which then finds it loaded.
+pub(super) fn load_library() -> Option<libloading::Library> {
+    // SAFETY: this runs the library's initialisers, as `Nvml::init` would. None of its symbols is used.
+    unsafe { libloading::Library::new("libnvidia-ml.so.1") }.ok()
+}
+
 fn start(root: &Root) -> Result<Option<Nvml>> {
     match Nvml::init() {
         Ok(nvml) => Ok(Some(nvml)),

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Result, anyhow};
 
-use super::Machine;
+use super::{Machine, nvidia, sensor, with_remedy};
 
 pub struct Reading {
     read: Arc<dyn Fn() -> Result<Machine> + Send + Sync>,
@@ -15,7 +15,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `read` is called at most once, and must return without being cancelled.
+    /// `read` asks the drivers. It is called at most once, and must end of its own accord.
     pub fn new(read: impl Fn() -> Result<Machine> + Send + Sync + 'static) -> Self {
         Self { read: Arc::new(read), thread: Cell::new(None), result: OnceCell::new() }
     }
@@ -27,12 +27,22 @@ impl Reading {
         reading
     }
 
-    pub fn start(&self) {
-        let read = Arc::clone(&self.read);
-        let spawn = || thread::Builder::new().name("machine".into()).spawn(move || read()).ok();
-        if self.result.get().is_none() {
-            self.thread.set(self.thread.take().or_else(spawn));
+    /// Waits for the driver's library to load, but not for the driver to start. One that hangs while it loads holds
+    /// the loader's lock, without which no thread can start: after an error here, the caller must start none.
+    pub fn start(&self) -> Result<()> {
+        let running = self.thread.take();
+        if running.is_some() || self.result.get().is_some() {
+            self.thread.set(running);
+            return Ok(());
         }
+        let (library, read) =
+            (sensor::within_deadline(|| Ok(nvidia::load_library())).map_err(with_remedy)?, Arc::clone(&self.read));
+        let read_and_unload = move || {
+            let _loaded = library;
+            read()
+        };
+        self.thread.set(thread::Builder::new().name("machine".into()).spawn(read_and_unload).ok());
+        Ok(())
     }
 
     pub fn get(&self) -> Result<&Machine> {

@@ -93,7 +93,7 @@ impl Sensor {
     }
 }
 
-fn within_deadline(read: impl FnOnce() -> Result<Machine> + Send + 'static) -> Result<Machine> {
+pub(super) fn within_deadline<T: Send + 'static>(read: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     // No channel: a thread's first wait on one takes the loader's lock, which a driver that hangs while loading holds.
     let answer = Arc::new((Mutex::new(None), Condvar::new()));
     let theirs = Arc::clone(&answer);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{Budget, Change, Knob, Plan};
+use crate::order::Order as _;
 use crate::request::Request;
 
 /// What one planned model means for the others.
@@ -61,7 +62,7 @@ pub fn most_together(tenants: &[&Tenant]) -> usize {
     let beside = |last: usize, device: &Tenancy| {
         let others = tenants.iter().enumerate().filter(|(index, _)| *index != last);
         let mut held: Vec<_> = others.map(|(_, other)| other.holds(&device.gpu)).collect();
-        held.sort_unstable_by_key(|&bytes| Reverse(bytes));
+        held.order_by(|&bytes| Reverse(bytes));
         let mut left = Some(device.leaves);
         let fits = |bytes: &u64| {
             left = left.and_then(|left| left.checked_sub(*bytes));
@@ -77,7 +78,7 @@ pub fn most_together(tenants: &[&Tenant]) -> usize {
 /// The places in `tenants` of the smallest ones, as many as can all be loaded at once.
 pub fn smallest_together(tenants: &[&Tenant]) -> Vec<usize> {
     let mut order: Vec<_> = (0..tenants.len()).collect();
-    order.sort_by_key(|&index| tenants[index].size());
+    order.order_by(|&index| tenants[index].size());
     let all_fit = |count: u64| {
         let chosen = &order[..count as usize];
         let together = most_together(&chosen.iter().map(|&index| tenants[index]).collect::<Vec<_>>());

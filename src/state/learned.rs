@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache;
 use crate::env::Env;
+use crate::order::Order as _;
 use crate::size::LARGEST;
 
 const UNSAFE_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -132,7 +133,7 @@ pub fn entries(env: &Env, tools: &[&'static str]) -> Vec<Entry> {
     };
     let files = folder(env).and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
     let mut entries: Vec<_> = files.filter_map(|file| entry(file.path())).collect();
-    entries.sort_by(|a, b| a.path.cmp(&b.path));
+    entries.order_with(|a, b| a.path.cmp(&b.path));
     entries
 }
 

@@ -14,6 +14,7 @@ use crate::command::CommandLine;
 use crate::env::Env;
 use crate::model::file_name::{Shard, gguf_stem};
 use crate::model::hub::{Hub, Quant};
+use crate::order::Order as _;
 
 /// A Hugging Face cache keeps a sharded model five folders down.
 const MAX_DEPTH: usize = 8;
@@ -112,7 +113,7 @@ fn in_folders(folders: impl IntoIterator<Item = PathBuf>) -> Result<Vec<Candidat
             }
         }
     }
-    files.sort();
+    files.order_with(Ord::cmp);
     files.retain(|path| seen.insert(path.canonicalize().unwrap_or(path.clone())));
     Ok(files.iter().map(|path| file(path)).collect())
 }

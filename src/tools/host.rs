@@ -37,8 +37,8 @@ pub enum Measure {
 
 impl Host<'_> {
     /// Lets the driver start while the tool and its models are read. A command that loads nothing never wakes a GPU.
-    pub fn expect_model(&self) {
-        self.reading.start();
+    pub fn expect_model(&self) -> Result<()> {
+        self.reading.start()
     }
 
     pub fn machine(&self) -> Result<&Machine> {

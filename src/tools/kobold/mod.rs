@@ -74,7 +74,7 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
     if as_newest.as_ref().is_ok_and(|options| has_other_task(options) || is_plain(options) && loads_no_model(options)) {
         return Ok(Resolved::NoModel);
     }
-    host.expect_model();
+    host.expect_model()?;
     let detected = match (script, host.executable) {
         (Some((Target::Script(path), _)), _) => {
             host.env.paths().local(path).ok().and_then(|it| Release::of_script(&it))

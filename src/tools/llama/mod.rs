@@ -111,7 +111,7 @@ fn resolve(command: &CommandLine, is_chat: bool, host: &Host) -> Result<Resolved
     if only_informs || (command.name() == UNIFIED.name && verb.is_none()) {
         return Ok(Resolved::NoModel);
     }
-    host.expect_model();
+    host.expect_model()?;
     let asked = match host.executable {
         Some(executable) => {
             // A launch script may ignore `--help`, and start its server.

@@ -68,7 +68,7 @@ fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
         [name] => name.to_string_lossy().into_owned(),
         _ => bail!("it names more than one model"),
     };
-    host.expect_model();
+    host.expect_model()?;
     job(parsed, &name, host).map(Resolved::Job)
 }
 

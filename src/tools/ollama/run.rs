@@ -40,7 +40,7 @@ pub fn resolve(command: &CommandLine, model: &str, host: &Host) -> Result<Resolv
     if same.is_some_and(|loaded| loaded.size_vram >= loaded.size && is_as_asked(loaded)) {
         return Ok(Resolved::AlreadyLoaded(name.to_string()));
     }
-    host.expect_model();
+    host.expect_model()?;
     let mut notes = Vec::new();
     let env = process::server_environment(address.port, host.env).unwrap_or_else(|| {
         notes.push(Note::Info("the server's environment is out of reach, so its defaults are assumed".into()));

@@ -18,7 +18,7 @@ use crate::note::Note;
 use crate::tools::{Host, Resolved};
 
 pub fn resolve(command: &CommandLine, host: &Host) -> Result<Resolved> {
-    host.expect_model();
+    host.expect_model()?;
     let store = Store::of(host.env)?;
     let Contents { installed, without_gguf, unreadable: errors } = store.read(&chosen(&store, host.models)?);
     let others: Vec<_> = without_gguf.iter().filter(|name| !name.is_cloud()).map(Name::to_string).collect();

@@ -7,6 +7,7 @@ use super::release::Release;
 use crate::estimate::paged::Sizing;
 use crate::machine::Vendor;
 use crate::note::Note;
+use crate::order::Order as _;
 use crate::request::Settings;
 use crate::size::{GIB, Size};
 
@@ -96,7 +97,7 @@ impl ServerCommand<'_> {
     fn freer_cards(&self) -> Option<String> {
         let (used, unused) = (&self.placement.gpus, &self.placement.unused);
         let mut cards: Vec<_> = used.iter().chain(unused).enumerate().collect();
-        cards.sort_by_key(|(_, gpu)| Reverse(gpu.free));
+        cards.order_by(|(_, gpu)| Reverse(gpu.free));
         cards.truncate(used.len());
         let (_, fullest) = *cards.last()?;
         used.iter().find(|gpu| gpu.free.saturating_add(NOTABLY_MORE) <= fullest.free)?;

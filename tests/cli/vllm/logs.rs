@@ -55,6 +55,7 @@ impl Launch {
 }
 
 /// Returns the launches that ran out of memory and are not flagged.
+#[expect(clippy::print_stdout, reason = "with --nocapture, this prints the figures of docs/vllm.md")]
 fn compare(held_out: bool) -> Vec<String> {
     let (held, rows) = (fixture("logs/held-out.txt"), fixture("logs/launches.jsonl"));
     let launches = rows.lines().map(|line| serde_json::from_str::<Launch>(line).unwrap());
