@@ -253,7 +253,7 @@ fn an_embedding_server_with_no_room_on_the_gpu_runs_on_the_cpu() {
     needs 2.2 GiB (501 MiB weights + 96 MiB KV cache + 1.6 GiB to run); GPU has 700 MiB free
       GPU layers   25 → 0    -ngl 0
       GPUs in use  1 → 0     -dev none
-    now needs 5.7 GiB of RAM, 501 MiB of weights mapped from disk, no GPU in use
+    now needs 5.6 GiB of RAM, 501 MiB of weights mapped from disk, no GPU in use
     note: llama-server is not installed, so build 11669 is assumed
     ");
 }
@@ -287,6 +287,6 @@ fn a_draft_models_cache_shrinks_and_the_draft_moves_before_any_layer() {
       draft model  GPU → CPU     -devd none -ngld 0
     now needs 12.3 GiB, all 41 layers on the GPU
     note: llama-server is not installed, so build 11669 is assumed
-    hint: with `--margin exact` the draft model would stay on the GPU, with the batch at 256 and the draft's KV cache at q8_0
+    hint: with `--margin exact` the draft model would stay on the GPU, with the draft's KV cache at q8_0
     ");
 }

@@ -11,13 +11,13 @@ fn from_0_30_the_fitters_margin_is_narrowed_for_what_fits() {
     assert_snapshot!(with_8b(&["4060"], NEW, "65536").run("--margin exact ollama serve"), @"
     exit 0
     --- stderr
-    vramguard: llama3.1:8b needs 13.0 GiB (4.3 GiB weights + 8.0 GiB KV cache + 760 MiB to run); RTX 4060 has 7.7 GiB free
+    vramguard: llama3.1:8b needs 13.0 GiB (4.3 GiB weights + 8.0 GiB KV cache + 752 MiB to run); RTX 4060 has 7.7 GiB free
     vramguard:   KV cache        f16 → q8_0           OLLAMA_KV_CACHE_TYPE=q8_0 OLLAMA_FLASH_ATTENTION=1
     vramguard:   context         65536 → 39936        OLLAMA_CONTEXT_LENGTH=39936
-    vramguard:   VRAM left free  1.0 GiB → 305 MiB    LLAMA_ARG_FIT_TARGET=305
+    vramguard:   VRAM left free  1.0 GiB → 313 MiB    LLAMA_ARG_FIT_TARGET=313
     vramguard: llama3.1:8b now needs 7.7 GiB, all 33 layers on the GPU
     --- stdout
-    LLAMA_ARG_FIT_TARGET=305
+    LLAMA_ARG_FIT_TARGET=313
     OLLAMA_CONTEXT_LENGTH=39936
     OLLAMA_FLASH_ATTENTION=1
     OLLAMA_KV_CACHE_TYPE=q8_0
