@@ -22,12 +22,9 @@ def current_rows(name, cards=None, large_batch=None):
     return [row for row in rows if large_batch in (None, bool(LARGE_BATCH.search(row["flags"])))]
 
 
-HELD_OUT = current_rows("held_out.jsonl")
-# The two misses that docs/estimate.md explains.
-UNDER = [row for row in HELD_OUT if re.search("mmproj-qwen3.5-0.8b|-c 4096 -cmoe --moe-cache-mib 5674", row["flags"])]
 CURRENT = {
     "first": (current_rows("measured_current.jsonl"), (48, 192)),
-    "held-out": ([row for row in HELD_OUT if row not in UNDER], (64, 256)),
+    "held-out": (current_rows("held_out.jsonl"), (64, 256)),
     "random": (current_rows("measured_current_more.jsonl", measure.CARDS, large_batch=False), (48, 192)),
     "large-batches": (current_rows("measured_current_more.jsonl", measure.CARDS, large_batch=True), (128, 768)),
     "older-cards": (current_rows("measured_current_more.jsonl", measure.OLDER_CARDS), (256, 1024)),
@@ -41,12 +38,6 @@ def test_the_current_build_is_exact_never_under_and_close(guard, env, name):
     if moved := score.drift(rows):
         pytest.xfail(f"{moved}; they {'still hold' if holds else 'no longer hold'}")
     assert holds
-
-
-@pytest.mark.xfail(strict=True, reason="the estimate is under")
-@pytest.mark.parametrize("row", UNDER, ids=lambda row: row["model"])
-def test_the_held_out_misses_are_covered(guard, env, row):
-    assert score.accuracy([row], guard, LAB / "models", env, (256, 256))
 
 
 def test_the_first_set_is_exact_never_under_and_close(guard, env):

@@ -42,6 +42,8 @@ CURRENT_COMPANIONS = {
     "qwen3-8b-Q8_0": ["--spec-type draft-simple -md qwen2.5-0.5b-Q8_0.gguf"],
     "qwen3.5-0.8b-mtp-Q8_0": ["--mmproj mmproj-qwen3.5-0.8b-F16.gguf"],
     "qwen2.5-72b-Q4_K_M": ["--spec-type draft-simple -md qwen2.5-0.5b-Q8_0.gguf"],
+    "qwen3.5-14b-mtp-Q4_K_M": ["--mmproj mmproj-qwen3.5-14b-F16.gguf"],
+    "qwen2.5-14b-Q4_K_M": ["--spec-type draft-simple -md qwen2.5-0.5b-Q8_0.gguf"],
     "gemma-4-e4b-Q4_K_M": ["--mmproj mmproj-gemma-4-e4b-F16.gguf"],
     "gemma-4-31b-Q4_K_M": [
         "--mmproj mmproj-gemma-4-31b-F16.gguf",

@@ -23,9 +23,16 @@ fn takes_head(engine: Engine, gpu: &Gpu, block: &Block) -> bool {
         (576, 512) => engine.general_flash_kernels || gpu.capability.is_none_or(|capability| capability >= 80),
         (192, 128) | (320, 256) => engine.uneven_flash_heads,
         (key, value) if key != value => false,
-        (64 | 80 | 96 | 112 | 128 | 256, _) => true,
-        (40 | 72, _) => engine.general_flash_kernels,
-        (512, _) => engine.wide_flash_heads,
+        (size, _) => takes_even_head(engine, size),
+    }
+}
+
+/// For a head whose keys and values have one size.
+pub(super) fn takes_even_head(engine: Engine, size: u64) -> bool {
+    match size {
+        64 | 80 | 96 | 112 | 128 | 256 => true,
+        40 | 72 => engine.general_flash_kernels,
+        512 => engine.wide_flash_heads,
         _ => false,
     }
 }

@@ -13,7 +13,8 @@ impl Prepared {
         let load = &self.load;
         let separate = load.projector.as_deref();
         let Some(encoder) = &separate.unwrap_or(&load.model).encoder else { return };
-        let follows_flash = load.projector_flashes || !settings.projector_on_gpu;
+        let has_kernel = super::flash::takes_even_head(load.engine, encoder.embedding / encoder.heads.max(1));
+        let follows_flash = load.projector_flashes && has_kernel || !settings.projector_on_gpu;
         let flash = load.engine.encoder_flash && settings.flash != Flash::Off && follows_flash;
 
         let positions = largest_input(encoder, load, settings);
