@@ -92,7 +92,7 @@ impl Planner<'_> {
         let mut settings = Settings { split: asked.split.clone(), share: asked.share, ..settings.clone() };
         let mut usage = self.usage(&settings);
         if !self.budget.gpus_hold(&usage) {
-            (settings, usage) = split::rebalance(self, settings, |_| 0)?;
+            (settings, usage) = split::rebalance(self, settings)?;
         }
         if let Some(percent) = asked.share {
             settings.share = Some(share::fit(self, percent, &usage)?);

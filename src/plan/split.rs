@@ -8,12 +8,17 @@ use crate::size::MIB;
 /// Headroom is evened out to within this.
 const SLACK_STEP: u64 = 64 * MIB;
 
-/// A split that leaves `slack(gpu)` bytes free on every GPU that gets layers. Each GPU takes a run of layers, so if any
-/// split fits, the one that fills each GPU in turn does.
-pub(super) fn rebalance(
+/// A split that fits. Each GPU takes a run of layers, so if any split fits, the one that fills each GPU in turn does.
+pub(super) fn rebalance(planner: Planner, settings: Settings) -> Option<(Settings, Usage)> {
+    with_slack(planner, settings, &|_| 0, &mut |settings| planner.usage(settings))
+}
+
+/// The same, leaving `slack(gpu)` bytes free on every GPU that gets layers.
+fn with_slack(
     planner: Planner,
     mut settings: Settings,
-    slack: impl Fn(usize) -> u64,
+    slack: &dyn Fn(usize) -> u64,
+    usage_of: &mut dyn FnMut(&Settings) -> Usage,
 ) -> Option<(Settings, Usage)> {
     let Planner { request, budget, .. } = planner;
     // A typed share of 0 keeps layers off that GPU.
@@ -32,13 +37,14 @@ pub(super) fn rebalance(
         let mut divide = |taken: u64| {
             (counts[gpu], counts[next]) = (taken as f32, (left - taken) as f32);
             settings.split = Some(counts.clone());
-            (taken == 0 || has_room(gpu, &planner.usage(&settings))).then_some(taken)
+            (taken == 0 || has_room(gpu, &usage_of(&settings))).then_some(taken)
         };
         let taken = highest(left, &mut divide)?;
-        divide(taken);
         left -= taken;
+        (counts[gpu], counts[next]) = (taken as f32, left as f32);
     }
-    let usage = planner.usage(&settings);
+    settings.split = Some(counts);
+    let usage = usage_of(&settings);
     let last_has_room = left == 0 || has_room(*usable.last()?, &usage);
     (last_has_room && budget.gpus_hold(&usage)).then_some((settings, usage))
 }
@@ -69,8 +75,18 @@ fn with_most_room(
     wants_room: impl Fn(usize) -> bool,
 ) -> Option<(Settings, Usage)> {
     let largest = planner.budget.gpus.iter().map(|room| room.limit).max().unwrap_or(0);
+    // Only the split differs from one try to the next, and most splits come up again and again.
+    let mut known: Vec<(Option<Vec<f32>>, Usage)> = Vec::new();
+    let mut usage_of = |settings: &Settings| {
+        let place = known.iter().position(|(split, _)| *split == settings.split).unwrap_or_else(|| {
+            known.push((settings.split.clone(), planner.usage(settings)));
+            known.len() - 1
+        });
+        known[place].1.clone()
+    };
     highest(largest / SLACK_STEP, |steps| {
         let slack = |gpu| if wants_room(gpu) { steps * SLACK_STEP } else { 0 };
-        rebalance(planner, settings.clone(), slack).filter(|(_, usage)| planner.budget.ram_holds(usage))
+        with_slack(planner, settings.clone(), &slack, &mut usage_of)
+            .filter(|(_, usage)| planner.budget.ram_holds(usage))
     })
 }

@@ -44,7 +44,9 @@ def holds(guard: str, path: Path, flags: str, env: dict[str, str]) -> bool:
     )
     weights, cache, doubled_buffer = map(int, printed.split()[-3:])
     with simgpu.machine(["huge"]) as box:
-        command = [guard, "check", "--format", "json", str(engine / "llama-server"), *args, "-ngl", "99"]
+        # Whether the prompt caches would be limited depends on the host's RAM.
+        check = [guard, "check", "--keep", "prompt-cache", "--format", "json"]
+        command = [*check, str(engine / "llama-server"), *args, "-ngl", "99"]
         asked = json.loads(subprocess.check_output(command, env=box.env | env))["asked"]
     gpu = asked["gpus"][0]
     errors = (

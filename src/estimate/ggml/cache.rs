@@ -96,6 +96,7 @@ impl Caches {
         4.0 * elements * self.state_copies
     }
 
+    #[inline(always)]
     pub fn of(&self, block: &Kept) -> f64 {
         let main = block.span.map_or(0.0, |span| self.of_cells(span, block.keys, block.values));
         main + block.side.map_or(0.0, |side| self.of_side(side)) + self.state_bytes(block.state)

@@ -30,6 +30,7 @@ pub(super) struct DeviceLoads {
 }
 
 impl DeviceLoads {
+    #[inline(always)]
     fn at(&mut self, gpu: Option<usize>) -> &mut Device {
         gpu.map_or(&mut self.cpu, |index| &mut self.gpus[index])
     }

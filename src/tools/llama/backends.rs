@@ -22,14 +22,15 @@ const CPU_LIBRARIES: [&str; 2] = ["cpu", "cpu-x64"];
 const DRIVERS: [(&str, Backend); 3] =
     [("libcuda.so", Backend::Cuda), ("libamdhip64.so", Backend::Rocm), ("libvulkan.so", Backend::Vulkan)];
 const UNIFIED_MEMORY: &str = "GGML_CUDA_ENABLE_UNIFIED_MEMORY";
-/// A linker puts the names of a program's libraries near its start.
-const LINKED_NAMES_WITHIN: u64 = 4 * MIB;
+/// A linker puts the names of a program's libraries near its start: within 64 KiB in the lab's builds.
+const LINKED_NAMES_WITHIN: u64 = MIB;
 
 /// The backends that are linked into `executable`. Slow enough to be kept with its flags.
 pub fn linked(executable: &Path) -> Vec<Backend> {
     let mut head = Vec::new();
     let _ = files::open(executable).map(|file| file.take(LINKED_NAMES_WITHIN).read_to_end(&mut head));
-    let names = |library: &str| head.split(|&byte| byte == 0).any(|name| name.starts_with(library.as_bytes()));
+    let libraries: Vec<_> = head.split(|&byte| byte == 0).filter(|name| name.starts_with(b"lib")).collect();
+    let names = |library: &str| libraries.iter().any(|name| name.starts_with(library.as_bytes()));
     DRIVERS.into_iter().filter(|(library, _)| names(library)).map(|(_, backend)| backend).collect()
 }
 
