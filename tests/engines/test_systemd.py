@@ -23,7 +23,8 @@ def verify(unit, env):
 
 def command_of(account):
     """systemd shows it as a shell would quote it, and takes `$$` for `$` only when it starts the service."""
-    [line] = [line.removeprefix("Command Line: ") for line in account if line.startswith("Command Line: ")]
+    commands = account[account.index("-> ExecStart:") :]
+    [line] = [line.removeprefix("Command Line: ") for line in commands if line.startswith("Command Line: ")]
     return [word.replace("\\$\\$", "$") for word in shlex.split(line)]
 
 
