@@ -39,6 +39,7 @@ fn language_model(keys: Keys, model: &mut Model) -> Result<()> {
     model.doubt = doubt(keys, known);
     model.trained_context = required("context_length")?.min(MAX_CONTEXT);
     model.embedding = keys.bounded("embedding_length", required("embedding_length")?)?;
+    model.residual_streams = keys.size("hyper_connection.count").unwrap_or(1).max(1);
     let rows = model.tensor("token_embd.weight").map(|table| table.shape[1]);
     model.vocabulary = keys.bounded("vocab_size", rows.or(keys.number("vocab_size")).unwrap_or(0))?;
     let experts_used = keys.per_block("expert_used_count", count as usize)?;

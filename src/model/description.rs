@@ -20,6 +20,8 @@ pub struct Model {
     /// A shard is shorter than its header says.
     pub incomplete: bool,
     pub embedding: u64,
+    /// How many residual streams of that width it carries: one, but for hyper-connections.
+    pub residual_streams: u64,
     pub vocabulary: u64,
     /// The tokens that a windowed block sees.
     pub window: u64,

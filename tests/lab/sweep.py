@@ -16,6 +16,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import builder
 import simgpu
 import trial
 from simgpu import LAB
@@ -94,7 +95,7 @@ def fault(case: Case, planned: dict[str, Any], result: dict[str, Any]) -> str | 
         return f"reported {planned['slot_context']} tokens for a request, gave {result['slot_context']}"
     size = (LAB / f"models/{case.command.model}.gguf").stat().st_size / 2**20
     tied = all(tensor[0] != "output.weight" for tensor in commands.shape(case.command.model).tensors)
-    least, most = weights_in_ram(result["buffers"], size, tied)
+    least, most = weights_in_ram(result["buffers"], size - skipped_mib(case.command) + adapters_mib(case.command), tied)
     reported, slack = (
         planned["cpu_weights_bytes"] / 2**20,
         size * (EXACT if planned["gpu_layers"] is not None else ABOUT),
@@ -102,6 +103,19 @@ def fault(case: Case, planned: dict[str, Any], result: dict[str, Any]) -> str | 
     if not least - slack <= reported <= most + slack:
         return f"reported {reported:.0f} MiB of weights in RAM, ran {least:.0f} to {most:.0f}"
     return None
+
+
+def skipped_mib(command: commands.Command) -> float:
+    """The last block of a model that can draft for itself, which the engine does not load."""
+    model = commands.shape(command.model)
+    last = [tensor for tensor in model.tensors if tensor[0].startswith(f"blk.{model.layers - 1}.")]
+    return builder.header({}, last)[1] / 2**20 if model.has("nextn_predict_layers") else 0
+
+
+def adapters_mib(command: commands.Command) -> float:
+    """A LoRA's matrices lie beside those that they adapt."""
+    adapters = re.findall(r"--lora (\S+)", command.flags)
+    return sum((LAB / "models" / name).stat().st_size for name in adapters) / 2**20
 
 
 def weights_in_ram(buffers: dict[str, dict[str, float]], size: float, tied: bool) -> tuple[float, float]:

@@ -7,6 +7,8 @@ use crate::model::{Block, Model, Span, State, TensorRole};
 #[derive(Clone, Default)]
 pub(super) struct Widths {
     pub embedding: f64,
+    /// All residual streams together.
+    pub streams: f64,
     /// The experts that a token visits.
     pub experts: f64,
     /// 0 for a model that only gives embeddings.
@@ -96,7 +98,12 @@ impl Widths {
     pub fn of(load: &Load) -> Self {
         let model = &load.model;
         let experts = model.experts_used as f64;
-        let mut widths = Self { embedding: model.embedding as f64, experts, ..Self::default() };
+        let mut widths = Self {
+            embedding: model.embedding as f64,
+            streams: (model.residual_streams * model.embedding) as f64,
+            experts,
+            ..Self::default()
+        };
         model.blocks.iter().for_each(|block| widths.add(block, experts));
         widths.tapped = load.tapped_width() as f64;
         for tensor in &model.tensors {

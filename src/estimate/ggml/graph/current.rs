@@ -126,7 +126,7 @@ fn above_borrowed(step: &Step, work: &Work) -> f64 {
 /// A mask is copied in with the last borrowed matrix before its first use, and stays above that matrix's room for good.
 /// One that is clearly smaller than the stream finds a gap lower down, beside the router's tensors.
 fn pinned_gap(step: &Step, work: &Work) -> f64 {
-    let is_large = step.most(|span, _| step.mask(span)) > 0.4 * step.floats(step.widths.embedding);
+    let is_large = step.most(|span, _| step.mask(span)) > 0.4 * step.floats(step.widths.streams);
     if work.borrows_before_attention && step.widths.has_late_mask() && is_large {
         above_borrowed(step, work)
     } else {
