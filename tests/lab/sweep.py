@@ -95,7 +95,8 @@ def fault(case: Case, planned: dict[str, Any], result: dict[str, Any]) -> str | 
         return f"reported {planned['slot_context']} tokens for a request, gave {result['slot_context']}"
     size = (LAB / f"models/{case.command.model}.gguf").stat().st_size / 2**20
     tied = all(tensor[0] != "output.weight" for tensor in commands.shape(case.command.model).tensors)
-    least, most = weights_in_ram(result["buffers"], size - skipped_mib(case.command) + adapters_mib(case.command), tied)
+    least, most = weights_in_ram(result["buffers"], size - skipped_mib(case.command), tied)
+    most += adapters_mib(case.command)
     reported, slack = (
         planned["cpu_weights_bytes"] / 2**20,
         size * (EXACT if planned["gpu_layers"] is not None else ABOUT),
@@ -113,7 +114,7 @@ def skipped_mib(command: commands.Command) -> float:
 
 
 def adapters_mib(command: commands.Command) -> float:
-    """A LoRA's matrices lie beside those that they adapt."""
+    """A LoRA's matrices lie beside those that they adapt, so any part of them may be in RAM."""
     adapters = re.findall(r"--lora (\S+)", command.flags)
     return sum((LAB / "models" / name).stat().st_size for name in adapters) / 2**20
 
