@@ -21,7 +21,7 @@ use crate::report::fit::{self, Row};
 use crate::terminal::{self, say};
 use crate::tools::catalog::{self, Candidate};
 
-/// A header on the network is mostly a wait, and the hub serves this many at once without complaint.
+/// A header on the network is mostly a wait. Browsers keep this many connections to one host.
 const CONNECTIONS: usize = 6;
 
 #[derive(Debug, clap::Args)]
